@@ -1,0 +1,57 @@
+# Every target sets up what it needs, from Python 3.11 or later and make alone.
+PYTHON ?= python3
+BIN := .venv/bin
+UV := $(BIN)/uv
+PROTO_ENV := .venv/proto
+
+.PHONY: run test lint proto check-proto bench chaos pins clean
+
+run: .venv/.runtime
+	$(BIN)/a2awire serve examples/text_stats.py $(ARGS)
+
+test: .venv/.dev
+	$(BIN)/pytest -n 3 $(ARGS)
+
+lint: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+proto: $(PROTO_ENV)/.ready
+	$(PROTO_ENV)/bin/python scripts/generate_stubs.py generated
+
+check-proto: $(PROTO_ENV)/.ready
+	$(PROTO_ENV)/bin/python scripts/generate_stubs.py $(PROTO_ENV)/fresh
+	diff -r -x __pycache__ generated $(PROTO_ENV)/fresh
+
+bench: .venv/.dev
+	$(BIN)/python -m benchmarks $(ARGS)
+
+chaos: .venv/.dev
+	$(BIN)/python -m tests.chaos $(ARGS)
+
+# Re-resolves constraints.txt after a change to the dependencies. ARGS=--upgrade takes the newest.
+pins: $(UV)
+	$(UV) pip compile -q pyproject.toml --all-extras --group dev --universal --python-version 3.11 \
+		--no-header --no-annotate -o constraints.txt $(ARGS)
+
+clean:
+	rm -rf .venv
+
+$(UV):
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -c constraints.txt uv
+
+.venv/.runtime: pyproject.toml constraints.txt | $(UV)
+	$(UV) pip install -q -p $(BIN)/python -c constraints.txt -e .
+	touch $@
+
+.venv/.dev: pyproject.toml constraints.txt | $(UV)
+	$(UV) pip install -q -p $(BIN)/python -c constraints.txt -e '.[postgres,sdk,otel]' --group dev
+	touch $@ .venv/.runtime
+
+$(PROTO_ENV)/.ready: scripts/proto-requirements.txt | $(UV)
+	$(UV) venv -q --clear -p $(BIN)/python $(PROTO_ENV)
+	$(UV) pip install -q -p $(PROTO_ENV)/bin/python -r $<
+	touch $@

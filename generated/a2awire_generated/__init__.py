@@ -1,0 +1,1 @@
+"""Output of `make proto`. Do not edit."""
