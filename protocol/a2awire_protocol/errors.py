@@ -1,0 +1,268 @@
+"""The error table: each error, and how each binding writes and reads it."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, ClassVar
+
+from google.protobuf import json_format
+from google.rpc import code_pb2, error_details_pb2, status_pb2
+
+A2A_DOMAIN = "a2a-protocol.org"
+# For errors that A2A gives no reason to, and that some binding's code alone cannot tell apart.
+OWN_DOMAIN = "a2awire"
+_TYPE_PREFIX = "type.googleapis.com/google.rpc."
+_DETAIL_TYPES = (
+    error_details_pb2.ErrorInfo,
+    error_details_pb2.BadRequest,
+    error_details_pb2.RetryInfo,
+)
+_TABLE: list[type["A2AError"]] = []
+
+
+class A2AError(Exception):
+    """A refusal or failure of an A2A call. The same class stands for it on every binding."""
+
+    reason: ClassVar[str] = "UNKNOWN"
+    jsonrpc_code: ClassVar[int] = -32603
+    grpc_code: ClassVar[str] = "UNKNOWN"
+    http_status: ClassVar[int] = 500
+    domain: ClassVar[str] = OWN_DOMAIN
+
+    def __init_subclass__(
+        cls, row: tuple[str, int, str, int] | None = None, domain: str = A2A_DOMAIN
+    ) -> None:
+        if row:
+            cls.reason, cls.jsonrpc_code, cls.grpc_code, cls.http_status = row
+            cls.domain = domain
+            _TABLE.append(cls)
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        metadata: Mapping[str, str] | None = None,
+        violations: Iterable[tuple[str, str]] = (),
+        retry_after: float | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.metadata = dict(metadata or {})
+        self.violations = list(violations)  # (field path, what is wrong with it)
+        self.retry_after = retry_after  # seconds
+
+
+class TaskNotFound(A2AError, row=("TASK_NOT_FOUND", -32001, "NOT_FOUND", 404)):
+    """No such task or push config, or none that this caller may see."""
+
+
+class TaskNotCancelable(A2AError, row=("TASK_NOT_CANCELABLE", -32002, "FAILED_PRECONDITION", 400)):
+    """The task has already ended in another way."""
+
+
+class PushNotificationNotSupported(
+    A2AError, row=("PUSH_NOTIFICATION_NOT_SUPPORTED", -32003, "FAILED_PRECONDITION", 400)
+):
+    """The agent calls no webhooks."""
+
+
+class UnsupportedOperation(
+    A2AError, row=("UNSUPPORTED_OPERATION", -32004, "FAILED_PRECONDITION", 400)
+):
+    """The agent does not offer this, or the task's state does not allow it."""
+
+
+class ContentTypeNotSupported(
+    A2AError, row=("CONTENT_TYPE_NOT_SUPPORTED", -32005, "INVALID_ARGUMENT", 400)
+):
+    """A part's media type is outside the card's input modes."""
+
+
+class InvalidAgentResponse(A2AError, row=("INVALID_AGENT_RESPONSE", -32006, "INTERNAL", 500)):
+    """The agent answered with something that the protocol does not allow."""
+
+
+class ExtendedAgentCardNotConfigured(
+    A2AError, row=("EXTENDED_AGENT_CARD_NOT_CONFIGURED", -32007, "FAILED_PRECONDITION", 400)
+):
+    """The card promises an extended card, but there is none."""
+
+
+class ExtensionSupportRequired(
+    A2AError, row=("EXTENSION_SUPPORT_REQUIRED", -32008, "FAILED_PRECONDITION", 400)
+):
+    """The call did not turn on an extension that the agent requires."""
+
+
+class VersionNotSupported(
+    A2AError, row=("VERSION_NOT_SUPPORTED", -32009, "FAILED_PRECONDITION", 400)
+):
+    """The interface does not speak the requested A2A version."""
+
+
+class InvalidArgument(A2AError, row=("INVALID_PARAMS", -32602, "INVALID_ARGUMENT", 400)):
+    """A request is malformed. `violations` names each field at fault."""
+
+    @classmethod
+    def at(cls, field: str, problem: str) -> "InvalidArgument":
+        return cls.of([(field, problem)])
+
+    @classmethod
+    def of(cls, violations: list[tuple[str, str]]) -> "InvalidArgument":
+        summary = "; ".join(f"{field}: {why}" if field else why for field, why in violations)
+        return cls(summary, violations=violations)
+
+
+class ParseError(InvalidArgument, row=("INVALID_JSON", -32700, "INVALID_ARGUMENT", 400)):
+    """The body is not JSON."""
+
+
+class InvalidRequest(InvalidArgument, row=("INVALID_REQUEST", -32600, "INVALID_ARGUMENT", 400)):
+    """The body is JSON, but not a JSON-RPC request."""
+
+
+class MethodNotFound(A2AError, row=("METHOD_NOT_FOUND", -32601, "UNIMPLEMENTED", 404)):
+    """No such method or route."""
+
+
+class Internal(A2AError, row=("INTERNAL_ERROR", -32603, "INTERNAL", 500)):
+    """A fault in the server."""
+
+
+class Unauthenticated(
+    A2AError, row=("UNAUTHENTICATED", -32000, "UNAUTHENTICATED", 401), domain=OWN_DOMAIN
+):
+    """Credentials are missing or not valid."""
+
+
+class PermissionDenied(
+    A2AError, row=("PERMISSION_DENIED", -32000, "PERMISSION_DENIED", 403), domain=OWN_DOMAIN
+):
+    """The caller is known, but may not do this."""
+
+
+class TooMany(A2AError, row=("TOO_MANY", -32000, "RESOURCE_EXHAUSTED", 429), domain=OWN_DOMAIN):
+    """A limit on load was reached. `retry_after` says when to try again."""
+
+
+class TooLarge(A2AError, row=("TOO_LARGE", -32000, "RESOURCE_EXHAUSTED", 413), domain=OWN_DOMAIN):
+    """A limit on size was reached."""
+
+
+class RequestTimeout(
+    A2AError, row=("REQUEST_TIMEOUT", -32000, "DEADLINE_EXCEEDED", 408), domain=OWN_DOMAIN
+):
+    """The request took too long to arrive."""
+
+
+class Unavailable(A2AError, row=("UNAVAILABLE", -32603, "UNAVAILABLE", 503), domain=OWN_DOMAIN):
+    """The store cannot be reached, or the server is shutting down."""
+
+
+# JSON-RPC has no code for refusals at the door; they use this one, under their own HTTP status.
+JSONRPC_HTTP_REFUSAL = -32000
+
+
+def quoted(text: str, limit: int = 80) -> str:
+    """A caller's text as it may stand in an error or a log: short, and with no control codes."""
+    return repr(text if len(text) <= limit else text[:limit] + "…")
+
+
+def _details(error: A2AError) -> list[dict[str, Any]]:
+    info: dict[str, Any] = {"reason": error.reason, "domain": error.domain}
+    if error.metadata:
+        info["metadata"] = error.metadata
+    details = [{"@type": _TYPE_PREFIX + "ErrorInfo", **info}]
+    if error.violations:
+        fields = [{"field": field, "description": why} for field, why in error.violations]
+        details.append({"@type": _TYPE_PREFIX + "BadRequest", "fieldViolations": fields})
+    if error.retry_after is not None:
+        delay = f"{error.retry_after:.3f}s"
+        details.append({"@type": _TYPE_PREFIX + "RetryInfo", "retryDelay": delay})
+    return details
+
+
+def to_http(error: A2AError) -> dict[str, Any]:
+    """The body of an HTTP+JSON error response."""
+    return {
+        "error": {
+            "code": error.http_status,
+            "status": error.grpc_code,
+            "message": error.message,
+            "details": _details(error),
+        }
+    }
+
+
+def to_jsonrpc(error: A2AError) -> dict[str, Any]:
+    """The `error` member of a JSON-RPC response."""
+    return {"code": error.jsonrpc_code, "message": error.message, "data": _details(error)}
+
+
+def to_grpc_status(error: A2AError) -> bytes:
+    """The value of the `grpc-status-details-bin` trailer."""
+    code = code_pb2.Code.Value(error.grpc_code)
+    status = {"code": code, "message": error.message, "details": _details(error)}
+    encoded: bytes = json_format.ParseDict(status, status_pb2.Status()).SerializeToString()
+    return encoded
+
+
+def from_http(http_status: int, body: Any) -> A2AError:
+    """The error that an HTTP response stands for. `body` is its parsed JSON, or None."""
+    error = body.get("error") if isinstance(body, dict) else None
+    error = error if isinstance(error, dict) else {}
+    message = str(error.get("message") or f"HTTP status {http_status}")
+    # Statuses that several errors share say too little, and a proxy's 502 or 504 is an outage.
+    fallback = {400: InvalidArgument, 404: MethodNotFound, 500: Internal}.get(http_status) or _find(
+        "http_status", 503 if http_status in (502, 504) else http_status
+    )
+    return _rebuild(fallback, message, error.get("details"))
+
+
+def from_jsonrpc(error: Any, http_status: int = 200) -> A2AError:
+    """The error that the `error` member of a JSON-RPC response stands for."""
+    error = error if isinstance(error, dict) else {"message": error}
+    code = error.get("code")
+    if code == JSONRPC_HTTP_REFUSAL:
+        fallback = _find("http_status", http_status)
+    else:
+        fallback = _find("jsonrpc_code", code)
+    return _rebuild(fallback, str(error.get("message") or f"error {code}"), error.get("data"))
+
+
+def from_grpc(code_name: str, message: str, status_details: bytes | None) -> A2AError:
+    """The error that a gRPC status stands for, given its `grpc-status-details-bin` trailer."""
+    details = [
+        {"@type": packed.type_url, **json_format.MessageToDict(kind.FromString(packed.value))}
+        for packed in status_pb2.Status.FromString(status_details or b"").details
+        for kind in _DETAIL_TYPES
+        if packed.Is(kind.DESCRIPTOR)
+    ]
+    shared = {
+        "INVALID_ARGUMENT": InvalidArgument,
+        "FAILED_PRECONDITION": UnsupportedOperation,
+        "INTERNAL": Internal,
+        # gRPC's own size check answers before any handler could attach details.
+        "RESOURCE_EXHAUSTED": TooLarge if "larger than max" in message else TooMany,
+    }
+    return _rebuild(shared.get(code_name) or _find("grpc_code", code_name), message, details)
+
+
+def _find(column: str, value: object) -> type[A2AError] | None:
+    return next((kind for kind in _TABLE if getattr(kind, column) == value), None)
+
+
+def _rebuild(fallback: type[A2AError] | None, message: str, details: Any) -> A2AError:
+    found = {kind.DESCRIPTOR.name: kind() for kind in _DETAIL_TYPES}
+    for detail in details if isinstance(details, list) else ():
+        name = str(detail.get("@type")).rpartition(".")[2] if isinstance(detail, dict) else ""
+        if name in found:
+            try:
+                json_format.ParseDict(detail, found[name], ignore_unknown_fields=True)
+            except json_format.ParseError:
+                continue  # a malformed detail must not hide the error that carries it
+    info, delay = found["ErrorInfo"], found["RetryInfo"].retry_delay.ToMilliseconds()
+    return (_find("reason", info.reason) or fallback or A2AError)(
+        message,
+        metadata=info.metadata,
+        violations=[(v.field, v.description) for v in found["BadRequest"].field_violations],
+        retry_after=delay / 1000 if delay else None,
+    )

@@ -1,0 +1,29 @@
+"""Names that both ends of a call must spell alike."""
+
+VERSION = "1.0"
+LEGACY_VERSION = "0.3"
+
+GRPC = "GRPC"
+REST = "HTTP+JSON"
+JSONRPC = "JSONRPC"
+
+# Headers are in lower case, which is how ASGI and gRPC metadata carry them.
+VERSION_HEADER = "a2a-version"
+EXTENSIONS_HEADER = "a2a-extensions"
+LEGACY_EXTENSIONS_HEADER = "x-a2a-extensions"
+API_KEY_HEADER = "x-api-key"
+PUSH_TOKEN_HEADER = "x-a2a-notification-token"
+# The same on every attempt at one delivery, so that a receiver can drop repeats.
+DELIVERY_ID_HEADER = "webhook-id"
+GRPC_STATUS_TRAILER = "grpc-status-details-bin"
+
+A2A_JSON = "application/a2a+json"
+CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json", "/.well-known/agent-card")
+
+# Declared by a server on which a repeated send joins the first one's task.
+IDEMPOTENT_SEND = "urn:a2awire:idempotent-send:v1"
+
+
+def major_minor(version: str) -> str:
+    """Versions match on these alone: "1.0.1" and "1" are both "1.0"."""
+    return ".".join([*version.strip().split("."), "0"][:2])

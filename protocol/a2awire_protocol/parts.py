@@ -1,0 +1,118 @@
+"""Python content to parts and back, and the media types of parts."""
+
+import mimetypes
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from a2awire_generated.a2a_pb2 import Part
+from a2awire_protocol import values
+from a2awire_protocol.validation import validate
+
+TEXT = "text/plain"
+JSON = "application/json"
+BINARY = "application/octet-stream"
+
+
+@dataclass(frozen=True)
+class File:
+    """A file part: its bytes, or else the URL that it can be fetched from.
+
+    `name` is whatever the sender wrote. Never use it as a path.
+    """
+
+    name: str = ""
+    content: bytes | None = field(default=None, repr=False)
+    media_type: str = ""
+    url: str | None = None
+
+
+Content: TypeAlias = str | Mapping[str, Any] | list[Any] | bytes | Path | File | Part
+
+
+def to_part(content: Content) -> Part:
+    """Raises InvalidArgument for data that the wire cannot carry, and TypeError for non-content."""
+    part = Part()
+    fill_part(part, content)
+    return part
+
+
+def fill_part(part: Part, content: Content) -> None:
+    """`to_part` into a part that is already in its place, which saves a copy."""
+    if isinstance(content, str):
+        try:
+            part.text = content
+        except ValueError:
+            raise values.Fault(values.NOT_UNICODE).under("text").error() from None
+    elif isinstance(content, Mapping | list):
+        try:
+            values.set_value(part.data, content)
+        except values.Fault as fault:
+            raise fault.under("data").error() from None
+    elif isinstance(content, bytes | bytearray | memoryview):
+        part.raw, part.media_type = bytes(content), BINARY
+    elif isinstance(content, Path):
+        fill_part(part, File(content.name, content.read_bytes()))
+    elif isinstance(content, File):
+        part.filename = content.name
+        part.media_type = content.media_type or _guess_media_type(content.name)
+        if content.url is not None:
+            part.url = content.url
+        else:
+            part.raw = content.content or b""
+    elif isinstance(content, Part):
+        validate(content)
+        part.CopyFrom(content)
+    else:
+        raise TypeError(
+            f"content is a str, dict, list, bytes, Path, File or Part, not {type(content).__name__}"
+        )
+
+
+def _guess_media_type(name: str) -> str:
+    media_type, compression = mimetypes.guess_type(name)
+    return BINARY if compression or not media_type else media_type
+
+
+def text_of(parts: Iterable[Part], separator: str = "") -> str:
+    return separator.join([part.text for part in parts if part.HasField("text")])
+
+
+def data_of(parts: Iterable[Part]) -> list[Any]:
+    return [values.from_value(part.data) for part in parts if part.HasField("data")]
+
+
+def files_of(parts: Iterable[Part]) -> list[File]:
+    return [
+        File(
+            part.filename,
+            part.raw if kind == "raw" else None,
+            media_type_of(part),
+            part.url if kind == "url" else None,
+        )
+        for part in parts
+        if (kind := part.WhichOneof("content")) in ("raw", "url")
+    ]
+
+
+def media_type_of(part: Part) -> str:
+    if part.media_type:
+        return part.media_type
+    kind = part.WhichOneof("content")
+    if kind == "text":
+        return TEXT
+    return JSON if kind == "data" else _guess_media_type(part.filename)
+
+
+def essence(media_type: str) -> str:
+    """A media type without its parameters, in lower case."""
+    return media_type.partition(";")[0].strip().lower()
+
+
+def accepts(modes: frozenset[str], media_type: str) -> bool:
+    """Whether a media type is among `modes`, which are essences and may have wildcards."""
+    if media_type in modes or "*/*" in modes:
+        return True
+    plain = essence(media_type)
+    return plain in modes or plain.partition("/")[0] + "/*" in modes

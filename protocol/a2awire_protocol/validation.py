@@ -1,0 +1,174 @@
+"""What makes a message valid, whichever binding it came by: the proto's marks, and a few rules."""
+
+from collections import Counter
+from collections.abc import Callable
+from functools import cache
+from typing import Any, TypeVar
+
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
+from google.protobuf.message import Message as ProtoMessage
+from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.timestamp_pb2 import Timestamp
+from google.protobuf.unknown_fields import UnknownFieldSet
+
+from a2awire_protocol import fields, values
+from a2awire_protocol.codec import enum_problem
+from a2awire_protocol.fields import Field, MessageType
+from a2awire_protocol.values import Fault
+
+M = TypeVar("M", bound=ProtoMessage)
+Check = Callable[[Any], None]
+
+MAX_ID_LENGTH = 256
+MAX_PAGE_SIZE = 100
+_MAX_REPORTED = 10
+_YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
+
+
+class _Faults(Fault):
+    """Several faults of one message, which share the path above it."""
+
+    def __init__(self, faults: list[Fault]) -> None:
+        super().__init__("")
+        self.faults = faults
+
+    def violations(self) -> list[tuple[str, str]]:
+        found = [violation for fault in self.faults for violation in fault.violations()]
+        return [(self.path + path, problem) for path, problem in found[:_MAX_REPORTED]]
+
+
+def validate(message: ProtoMessage) -> None:
+    """Raises InvalidArgument, naming the fields at fault."""
+    try:
+        _checker(message.DESCRIPTOR)(message)
+    except Fault as fault:
+        raise fault.error() from None
+
+
+def parse_binary(kind: type[M], data: bytes) -> M:
+    """Reads the protobuf form. Raises InvalidArgument where protobuf would name no field."""
+    try:
+        message = kind.FromString(data)
+    except DecodeError:
+        raise _locate(kind.DESCRIPTOR, data).error() from None
+    # JSON drops them too, and they could not be checked before they were stored.
+    message.DiscardUnknownFields()
+    return message
+
+
+def _locate(message_type: MessageType, data: bytes) -> Fault:
+    """Finds why `data` does not parse, by reading it one level at a time."""
+    malformed = Fault(f"is not a valid {message_type.name}")
+    try:
+        present: Any = UnknownFieldSet(Empty.FromString(data))
+    except DecodeError:
+        return malformed
+    if message_type.full_name in (fields.STRUCT, fields.VALUE):
+        return Fault(values.TOO_DEEP)
+    seen: Counter[int] = Counter()
+    for item in present:
+        field = message_type.fields_by_number.get(item.field_number)
+        if field and isinstance(item.data, bytes) and (fault := _fault_in(field, item.data)):
+            if fields.is_repeated(field):
+                fault.under_key(seen[field.number])
+            return fault.under(field.json_name)
+        seen[item.field_number] += 1
+    return malformed
+
+
+def _fault_in(field: Field, data: bytes) -> Fault | None:
+    try:
+        if field.message_type:
+            # Data just past the limit reads once it is out of its request, so check it too.
+            _checker(field.message_type)(GetMessageClass(field.message_type).FromString(data))
+        elif field.type == FieldDescriptor.TYPE_STRING:
+            data.decode()
+    except DecodeError:
+        return _locate(field.message_type, data)
+    except UnicodeError:
+        return Fault(values.NOT_UNICODE)
+    except Fault as fault:
+        return fault
+    return None
+
+
+@cache
+def _checker(message_type: MessageType) -> Check:
+    known: dict[str, Check] = {
+        fields.STRUCT: values.check_struct,
+        fields.VALUE: values.check_value,
+        fields.TIMESTAMP: _check_timestamp,
+    }
+    if message_type.full_name in known:
+        return known[message_type.full_name]
+    checks = {field: _field_checker(field) for field in message_type.fields}
+    required = [field for field in message_type.fields if fields.is_required(field)]
+    choices = [oneof for oneof in message_type.oneofs if len(oneof.fields) > 1]
+
+    def check(message: Any) -> None:
+        faults = []
+        present = dict(message.ListFields())
+        for field in required:
+            if field not in present:
+                faults.append(Fault("is required").under(field.json_name))
+        for oneof in choices:
+            if not message.WhichOneof(oneof.name):
+                faults.append(Fault("needs one of " + ", ".join(f.json_name for f in oneof.fields)))
+        for field, value in present.items():
+            if check_field := checks[field]:
+                try:
+                    check_field(value)
+                except Fault as fault:
+                    faults.append(fault.under(field.json_name))
+        if faults:
+            raise _Faults(faults)
+
+    return check
+
+
+def _field_checker(field: Field) -> Check | None:
+    item = fields.item_field(field)
+    if item.message_type:
+        check = _checker(item.message_type)
+        return _each(check, fields.is_map(field)) if fields.is_repeated(field) else check
+    if field.enum_type:
+        return _rule(field.enum_type.values_by_number.__contains__, enum_problem(field))
+    if field.name in ("id", "tenant") or field.name.endswith("_id"):
+        return _check_id
+    if field.name == "page_size" and field.has_presence:
+        return _rule(range(1, MAX_PAGE_SIZE + 1).__contains__, f"must be 1 to {MAX_PAGE_SIZE}")
+    if field.name in ("history_length", "page_size"):
+        return _rule(lambda number: number >= 0, "must not be negative")
+    return None
+
+
+def _each(check: Check, keyed: bool) -> Check:
+    def check_each(items: Any) -> None:
+        for key, item in items.items() if keyed else enumerate(items[:]):
+            try:
+                check(item)
+            except Fault as fault:
+                raise fault.under_key(key) from None
+
+    return check_each
+
+
+def _rule(holds: Callable[[Any], bool], problem: str) -> Check:
+    def check(value: Any) -> None:
+        if not holds(value):
+            raise Fault(problem)
+
+    return check
+
+
+def _check_id(text: str) -> None:
+    # Ids are keys in a database, and PostgreSQL takes neither long keys nor NUL.
+    if len(text) > MAX_ID_LENGTH or "\0" in text:
+        raise Fault(f"must be at most {MAX_ID_LENGTH} characters, none of them NUL")
+
+
+def _check_timestamp(stamp: Timestamp) -> None:
+    if not (_YEAR_1 <= stamp.seconds < _YEAR_10000 and 0 <= stamp.nanos < 10**9):
+        raise Fault("must be a time between the years 1 and 9999")

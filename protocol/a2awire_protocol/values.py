@@ -1,0 +1,154 @@
+"""Plain Python values to and from protobuf's Value and Struct, with nothing silently changed."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from google.protobuf.struct_pb2 import NULL_VALUE, Struct, Value
+
+from a2awire_protocol.errors import InvalidArgument, quoted
+
+# Protobuf reads 100 levels of messages. An object takes three (Struct, entry, Value), and the
+# deepest place for data, a status message inside a response, is five down.
+MAX_DEPTH = 30
+TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
+NOT_UNICODE = "is not valid Unicode text"
+_NOT_FINITE = "must be a finite number"
+_INT64_LIMIT = 2.0**63
+
+
+class Fault(Exception):
+    """A bad value. Its path is put together as it rises, so good input pays nothing for paths."""
+
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+        self.path = ""
+
+    def under(self, name: str) -> "Fault":
+        self.path = f".{name}{self.path}"
+        return self
+
+    def under_key(self, key: str | int) -> "Fault":
+        if self.problem is TOO_DEEP and not self.path:
+            return self  # the field as a whole is at fault, not its thirtieth key
+        if isinstance(key, str) and key.isidentifier() and len(key) < 80:
+            return self.under(key)
+        self.path = f"[{quoted(key) if isinstance(key, str) else key}]{self.path}"
+        return self
+
+    def violations(self) -> list[tuple[str, str]]:
+        return [(self.path, self.problem)]
+
+    def error(self) -> InvalidArgument:
+        found = self.violations()
+        return InvalidArgument.of([(path.removeprefix("."), problem) for path, problem in found])
+
+
+def set_value(target: Value, value: Any, depth: int = 0) -> None:
+    if isinstance(value, str):
+        try:
+            target.string_value = value
+        except ValueError:
+            raise Fault(NOT_UNICODE) from None
+    elif isinstance(value, bool):
+        target.bool_value = value
+    elif isinstance(value, int):
+        if value.bit_length() > 1023 or int(float(value)) != value:
+            raise Fault("is an integer that a double cannot hold exactly; send it as a string")
+        target.number_value = value
+    elif isinstance(value, float):
+        if not math.isfinite(value):
+            raise Fault(_NOT_FINITE)
+        target.number_value = value
+    elif value is None:
+        target.null_value = NULL_VALUE
+    elif isinstance(value, list | tuple):
+        if depth == MAX_DEPTH:
+            raise Fault(TOO_DEEP)
+        target.list_value.SetInParent()
+        add = target.list_value.values.add
+        for index, item in enumerate(value):
+            try:
+                set_value(add(), item, depth + 1)
+            except Fault as fault:
+                raise fault.under_key(index) from None
+    elif isinstance(value, Mapping):
+        set_struct(target.struct_value, value, depth)
+    else:
+        raise Fault(f"is a {type(value).__name__}, which is not a JSON value")
+
+
+def set_struct(target: Struct, value: Any, depth: int = 0) -> None:
+    if not isinstance(value, Mapping):
+        raise Fault("must be an object")
+    if depth == MAX_DEPTH:
+        raise Fault(TOO_DEEP)
+    target.SetInParent()
+    fields = target.fields
+    for key, item in value.items():
+        if not isinstance(key, str):
+            raise Fault(f"has a key of type {type(key).__name__}; keys must be strings")
+        try:
+            key.encode()
+            set_value(fields[key], item, depth + 1)
+        except Fault as fault:
+            raise fault.under_key(key) from None
+        except UnicodeError:
+            raise Fault(f"has a key that {NOT_UNICODE}") from None
+
+
+def to_struct(value: Mapping[str, Any], name: str = "metadata") -> Struct:
+    """Raises InvalidArgument, with a path that starts at `name`, for what JSON cannot hold."""
+    struct = Struct()
+    try:
+        set_struct(struct, value)
+    except Fault as fault:
+        raise fault.under(name).error() from None
+    return struct
+
+
+def from_value(value: Value) -> Any:
+    kind = value.WhichOneof("kind")
+    if kind == "string_value":
+        return value.string_value
+    if kind == "number_value":
+        number = value.number_value
+        return int(number) if number.is_integer() and abs(number) < _INT64_LIMIT else number
+    if kind == "struct_value":
+        return from_struct(value.struct_value)
+    if kind == "list_value":
+        return [from_value(item) for item in value.list_value.values]
+    return value.bool_value if kind == "bool_value" else None
+
+
+def from_struct(struct: Struct) -> dict[str, Any]:
+    # Protobuf maps have no order, and theirs differs from one process to the next.
+    fields = struct.fields
+    return {key: from_value(fields[key]) for key in sorted(fields)}
+
+
+def check_value(value: Value, depth: int = 0) -> None:
+    """Raises Fault for what `set_value` would have refused."""
+    kind = value.WhichOneof("kind")
+    if kind == "struct_value":
+        check_struct(value.struct_value, depth)
+    elif kind == "list_value":
+        if depth == MAX_DEPTH:
+            raise Fault(TOO_DEEP)
+        for index, item in enumerate(value.list_value.values):
+            try:
+                check_value(item, depth + 1)
+            except Fault as fault:
+                raise fault.under_key(index) from None
+    elif kind == "number_value" and not math.isfinite(value.number_value):
+        raise Fault(_NOT_FINITE)
+
+
+def check_struct(struct: Struct, depth: int = 0) -> None:
+    if depth == MAX_DEPTH:
+        raise Fault(TOO_DEEP)
+    for key, item in struct.fields.items():
+        try:
+            check_value(item, depth + 1)
+        except Fault as fault:
+            raise fault.under_key(key) from None
