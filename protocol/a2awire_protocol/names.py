@@ -22,6 +22,8 @@ CARD_PATHS = ("/.well-known/agent-card.json", "/.well-known/agent.json", "/.well
 
 # Declared by a server on which a repeated send joins the first one's task.
 IDEMPOTENT_SEND = "urn:a2awire:idempotent-send:v1"
+# True in the metadata of an auth-required status message when no answer is needed to go on.
+OUT_OF_BAND = "urn:a2awire:out-of-band"
 
 
 def major_minor(version: str) -> str:
