@@ -1,0 +1,37 @@
+"""Calls any A2A agent, over gRPC, HTTP+JSON or JSON-RPC, and 0.3 agents over JSON-RPC."""
+
+from a2awire_client.discovery import FoundCard
+from a2awire_client.errors import (
+    CardError,
+    ConnectionLost,
+    DeadlineExceeded,
+    TaskFailed,
+    Unreachable,
+    UntrustedHost,
+)
+from a2awire_client.options import ClientCredentials, Options
+from a2awire_client.remote import Remote, connect, fetch_card
+from a2awire_client.results import Result, Update
+from a2awire_client.sync import SyncRemote, connect_sync
+from a2awire_client.webhooks import Delivery, read_webhook
+
+__all__ = [
+    "CardError",
+    "ClientCredentials",
+    "ConnectionLost",
+    "DeadlineExceeded",
+    "Delivery",
+    "FoundCard",
+    "Options",
+    "Remote",
+    "Result",
+    "SyncRemote",
+    "TaskFailed",
+    "Unreachable",
+    "UntrustedHost",
+    "Update",
+    "connect",
+    "connect_sync",
+    "fetch_card",
+    "read_webhook",
+]

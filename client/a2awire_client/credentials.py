@@ -1,0 +1,124 @@
+"""The user's credentials as headers, with OAuth tokens fetched and renewed as needed."""
+
+import asyncio
+import base64
+import math
+from time import monotonic
+from typing import Any
+from urllib.parse import quote_plus, urlencode
+
+from a2awire_client.errors import CardError
+from a2awire_client.options import ClientCredentials, Options
+from a2awire_client.trust import checked_headers
+from a2awire_client.web import Web, http_url, json_or_none, shown
+from a2awire_protocol import AgentCard, InvalidArgument, Unauthenticated, Unavailable, names
+from a2awire_protocol.errors import quoted
+
+_RENEW_EARLY = 30  # seconds, for clock drift and time in flight
+_MAX_TOKEN_RESPONSE = 2**20
+
+
+class Credentials:
+    """Until there is a card to say otherwise, an API key goes in X-API-Key."""
+
+    def __init__(self, options: Options, web: Web, card: AgentCard | None = None) -> None:
+        headers = dict(options.headers or {})
+        self.query: dict[str, str] = {}
+        card = card or AgentCard()
+        if options.bearer:
+            headers["authorization"] = f"Bearer {options.bearer.strip()}"
+        if options.api_key:
+            location, name = _api_key_place(card)
+            if location == "cookie":
+                headers["cookie"] = f"{name}={options.api_key.strip()}"
+            else:
+                headers[name] = options.api_key  # also for "query", since gRPC has none
+            if location == "query":
+                self.query[name] = options.api_key.strip()
+        self._headers = checked_headers(headers)
+        self._tokens = _Tokens(options.oauth, web, card) if options.oauth else None
+        self.present = bool(self._headers or self._tokens or options.cert)
+
+    async def headers(self) -> dict[str, str]:
+        if self._tokens:
+            return self._headers | {"authorization": await self._tokens.authorization()}
+        return self._headers
+
+    def refused(self, headers: dict[str, str]) -> bool:
+        """Takes note of a 401, and says whether a new token might help."""
+        if self._tokens:
+            self._tokens.forget(headers.get("authorization"))
+        return bool(self._tokens)
+
+
+def _api_key_place(card: AgentCard) -> tuple[str, str]:
+    schemes = (scheme for _, scheme in sorted(card.security_schemes.items()))
+    places = [
+        (key.location.lower(), key.name) for s in schemes if (key := s.api_key_security_scheme).name
+    ]
+    # A URL ends up in logs, so it is the last choice.
+    places.sort(key=lambda place: place[0] == "query")
+    return places[0] if places else ("header", names.API_KEY_HEADER)
+
+
+class _Tokens:
+    def __init__(self, client: ClientCredentials, web: Web, card: AgentCard) -> None:
+        self._client, self._web = client, web
+        self._lock = asyncio.Lock()
+        self._authorization = ""
+        self._renew_at = -math.inf
+        self._card = card
+
+    async def authorization(self) -> str:
+        if monotonic() >= self._renew_at:
+            async with self._lock:  # calls that start together share one token request
+                if monotonic() >= self._renew_at:
+                    await self._fetch()
+        return self._authorization
+
+    def forget(self, authorization: str | None) -> None:
+        if authorization == self._authorization:
+            self._renew_at = -math.inf
+
+    async def _fetch(self) -> None:
+        client, asked_at = self._client, monotonic()
+        scopes = client.scopes if isinstance(client.scopes, str) else " ".join(client.scopes)
+        form = {"grant_type": "client_credentials", "scope": scopes, "audience": client.audience}
+        pair = f"{quote_plus(client.client_id)}:{quote_plus(client.client_secret)}"
+        basic = {"authorization": "Basic " + base64.b64encode(pair.encode()).decode()}
+        status, answer = await self._post(form, basic)
+        if status in (400, 401) and answer.get("error") != "invalid_scope":
+            # RFC 6749 has every issuer take Basic, but some read the secret only from the form.
+            secret = {"client_id": client.client_id, "client_secret": client.client_secret}
+            status, answer = await self._post(form | secret, {})
+        token = answer.get("access_token")
+        if status != 200 or not isinstance(token, str):
+            kind = Unavailable if status >= 500 or status == 429 else Unauthenticated
+            cause = quoted(str(answer.get("error", f"HTTP status {status}")))
+            raise kind(f"the token endpoint gave no access token: {cause}")
+        self._authorization = checked_headers({"token": f"Bearer {token}"})["token"]
+        try:
+            lifetime = max(0.0, float(answer["expires_in"]))
+        except (KeyError, TypeError, ValueError):
+            lifetime = math.inf  # good until the agent refuses it
+        self._renew_at = asked_at + lifetime - min(_RENEW_EARLY, lifetime / 2)
+
+    async def _post(
+        self, form: dict[str, str | None], headers: dict[str, str]
+    ) -> tuple[int, dict[str, Any]]:
+        flows = (s.oauth2_security_scheme.flows for s in self._card.security_schemes.values())
+        listed = sorted(filter(None, (flow.client_credentials.token_url for flow in flows)))
+        if not self._client.token_url and not listed:
+            raise CardError("the card names no OAuth token endpoint; give a token URL")
+        url = http_url(self._client.token_url or listed[0])
+        if url is None:
+            raise InvalidArgument.at("token_url", "must be an http or https URL")
+        if not self._client.token_url:
+            self._web.trust.require(url)
+        body = urlencode({name: value for name, value in form.items() if value}).encode()
+        headers = headers | {"content-type": "application/x-www-form-urlencoded"}
+        async with await self._web.request_once("POST", url, headers, body) as response:
+            if 300 <= response.status < 400:
+                raise Unauthenticated(f"{shown(url)} redirects, and a secret follows no redirect")
+            answer = json_or_none(await self._web.read(response, _MAX_TOKEN_RESPONSE))
+        return response.status, answer if isinstance(answer, dict) else {}

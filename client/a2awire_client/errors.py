@@ -1,0 +1,43 @@
+"""Failures that only a client can have. All are A2AErrors, like the refusals of an agent."""
+
+from a2awire_protocol import A2AError, Task, Unavailable, state_name, text_of
+
+
+class Unreachable(Unavailable):
+    """No connection could be made, so nothing was sent."""
+
+
+class ConnectionLost(Unavailable):
+    """The connection broke. The request may have arrived."""
+
+
+class CardError(A2AError):
+    """The agent's card is missing, malformed, not trusted, or offers no usable interface."""
+
+
+class UntrustedHost(CardError):
+    """Credentials would have gone to a host that the user neither named nor allowed."""
+
+
+class DeadlineExceeded(A2AError, TimeoutError):
+    """The caller's `timeout` ran out. That cancels nothing: the task goes on."""
+
+    def __init__(self, seconds: float, task_id: str = "") -> None:
+        awaited = f"task {task_id!r}" if task_id else "the agent's answer"
+        super().__init__(
+            f"gave up waiting for {awaited} after {seconds:g} s",
+            metadata={"taskId": task_id} if task_id else None,
+        )
+        self.task_id = task_id
+
+
+class TaskFailed(A2AError):
+    """The output of a failed, rejected or canceled task was read."""
+
+    def __init__(self, task: Task) -> None:
+        reason = text_of(task.status.message.parts, "\n") or "the agent gave no reason"
+        super().__init__(
+            f"task {task.id} {state_name(task.status.state)}: {reason}",
+            metadata={"taskId": task.id},
+        )
+        self.task = task

@@ -1,0 +1,127 @@
+"""The gRPC binding. Imported only when it is used, because gRPC is slow to load."""
+
+import asyncio
+from pathlib import Path
+from typing import Any
+
+import grpc
+from google.protobuf.message import DecodeError
+from yarl import URL
+
+from a2awire_client.errors import ConnectionLost, Unreachable
+from a2awire_client.options import Options
+from a2awire_client.transport import Call, Events
+from a2awire_protocol import A2AError, InvalidAgentResponse, Unavailable, errors, names
+from a2awire_protocol.routes import METHODS
+
+_State = grpc.ChannelConnectivity
+
+
+class GrpcTransport:
+    def __init__(self, url: URL, options: Options) -> None:
+        self._address = f"{url.host_subcomponent}:{url.port}"
+        self._connect_timeout = options.connect_timeout
+        settings = [
+            ("grpc.max_receive_message_length", min(options.max_response_bytes, 2**31 - 1)),
+            # Servers hang up on a client that pings more often than every five minutes.
+            ("grpc.keepalive_time_ms", 310_000),
+            ("grpc.initial_reconnect_backoff_ms", 200),
+            ("grpc.max_reconnect_backoff_ms", 2000),
+            # Or a new client would inherit the back-off of an earlier one.
+            ("grpc.use_local_subchannel_pool", 1),
+            # The client decides what is safe to send twice.
+            ("grpc.enable_retries", 0),
+            ("grpc.primary_user_agent", "a2awire"),
+        ]
+        target = f"dns:///{self._address}"
+        if url.scheme == "https":
+            files = (options.ca, options.key or options.cert, options.cert)
+            tls = grpc.ssl_channel_credentials(
+                *(Path(f).read_bytes() if f else None for f in files)
+            )
+            self._channel = grpc.aio.secure_channel(target, tls, settings)
+        else:
+            self._channel = grpc.aio.insecure_channel(target, settings)
+        # They carry bytes: gRPC would log a message that does not parse, and hand back None.
+        self._stubs: dict[str, Any] = {
+            name: (self._channel.unary_stream if method.streams else self._channel.unary_unary)(
+                method.grpc_path
+            )
+            for name, method in METHODS.items()
+        }
+
+    async def unary(self, call: Call) -> Any:
+        rpc = await self._start(call)
+        try:
+            data = await rpc
+        except grpc.aio.AioRpcError as error:
+            raise self._translate(error) from None
+        if names.EXTENSIONS_HEADER in call.headers:
+            _note_extensions(call, await rpc.initial_metadata(), await rpc.trailing_metadata())
+        return _parse(call, data)
+
+    async def stream(self, call: Call) -> Events:
+        rpc = await self._start(call)
+        try:
+            if names.EXTENSIONS_HEADER in call.headers:
+                _note_extensions(call, await rpc.initial_metadata())
+            while (data := await rpc.read()) is not grpc.aio.EOF:
+                yield _parse(call, data)
+        except grpc.aio.AioRpcError as error:
+            raise self._translate(error) from None
+        finally:
+            rpc.cancel()
+
+    async def close(self) -> None:
+        await self._channel.close(None)
+
+    async def _start(self, call: Call) -> Any:
+        # A failed call does not tell whether it left, so the connection is made sure of first.
+        if self._channel.get_state() is not _State.READY:
+            await self._connect()
+        metadata = tuple((call.headers | call.secrets).items())
+        return self._stubs[call.method.name](call.request.SerializeToString(), metadata=metadata)
+
+    async def _connect(self) -> None:
+        # A call, unlike the channel's state, says why it could not connect. Any answer will do.
+        probe: Any = self._channel.unary_unary("/grpc.health.v1.Health/Check")
+        cause = "timed out"
+        try:
+            async with asyncio.timeout(self._connect_timeout):
+                await probe(b"")
+        except grpc.aio.AioRpcError as error:
+            if error.code() is not grpc.StatusCode.UNAVAILABLE:
+                return
+            cause = (error.details() or "").rpartition("last error: ")[2]
+        except TimeoutError:
+            pass
+        else:
+            return
+        raise Unreachable(f"cannot reach gRPC at {self._address}: {cause}")
+
+    def _translate(self, error: grpc.aio.AioRpcError) -> A2AError:
+        code, message = error.code().name, error.details() or error.code().name
+        trailers: Any = error.trailing_metadata() or ()
+        details = next((v for name, v in trailers if name == names.GRPC_STATUS_TRAILER), None)
+        try:
+            found = errors.from_grpc(code, message, details)
+        except DecodeError:
+            found = errors.from_grpc(code, message, None)
+        # Without details, these come from gRPC itself or a proxy, not from the agent.
+        cut = code == "CANCELLED" or "RST_STREAM" in message or "Stream removed" in message
+        if not details and (cut or isinstance(found, Unavailable)):
+            return ConnectionLost(f"lost the connection to gRPC at {self._address}: {message}")
+        return found
+
+
+def _parse(call: Call, data: bytes) -> Any:
+    try:
+        return call.method.response.FromString(data)
+    except DecodeError:
+        problem = f"the agent's answer to {call.method.name} is not valid protobuf"
+        raise InvalidAgentResponse(problem) from None
+
+
+def _note_extensions(call: Call, *metadata: Any) -> None:
+    pairs = (pair for each in metadata for pair in each or ())
+    call.note_extensions([value for name, value in pairs if name == names.EXTENSIONS_HEADER])

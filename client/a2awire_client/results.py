@@ -1,0 +1,104 @@
+"""What a caller gets back: the wire's objects, with their content as plain Python values."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from a2awire_client.errors import TaskFailed
+from a2awire_protocol import File, Message, Part, Role, StreamResponse, Task, lifecycle, parts
+
+_UNSUCCESSFUL = lifecycle.TERMINAL - {lifecycle.COMPLETED}
+
+
+@dataclass(frozen=True, slots=True, repr=False)
+class Result:
+    """A task, or else a direct message.
+
+    `text`, `data` and `files` raise TaskFailed if the task failed, was rejected or was canceled.
+    What it made until then is in `task.artifacts`.
+    """
+
+    task: Task | None = None
+    message: Message | None = None
+    extensions: Sequence[str] = ()  # those asked for that the agent turned on
+
+    @property
+    def state(self) -> lifecycle.State:
+        """A TaskState. A direct message counts as completed."""
+        return lifecycle.COMPLETED if self.task is None else self.task.status.state
+
+    @property
+    def question(self) -> str | None:
+        """What a paused task is waiting for; None for any other."""
+        if self.task is None or self.state not in lifecycle.PAUSED:
+            return None
+        return parts.text_of(self.task.status.message.parts, "\n")
+
+    @property
+    def text(self) -> str:
+        """The output, with a line break between artifacts, or else a paused task's question."""
+        texts = (parts.text_of(output) for output in self._outputs())
+        return "\n".join(filter(None, texts)) or self.question or ""
+
+    @property
+    def data(self) -> list[Any]:
+        return [value for output in self._outputs() for value in parts.data_of(output)]
+
+    @property
+    def files(self) -> list[File]:
+        return [file for output in self._outputs() for file in parts.files_of(output)]
+
+    def _outputs(self) -> list[Sequence[Part]]:
+        task = self.task
+        if task is not None and self.state in _UNSUCCESSFUL:
+            raise TaskFailed(task)
+        if self.message is not None:
+            return [self.message.parts]
+        if task is None:
+            return []
+        return [artifact.parts for artifact in task.artifacts] or [closing_words(task)]
+
+    def __repr__(self) -> str:
+        subject = "message" if self.task is None else f"task {self.task.id!r}"
+        return f"<Result: {subject}, {lifecycle.state_name(self.state)}>"
+
+
+def closing_words(task: Task) -> Sequence[Part]:
+    """Many agents make no artifact, and put their answer in the last message of the task."""
+    if task.status.state != lifecycle.COMPLETED:
+        return ()
+    if task.status.HasField("message"):
+        return task.status.message.parts
+    if task.history and task.history[-1].role == Role.ROLE_AGENT:
+        return task.history[-1].parts
+    return ()
+
+
+@dataclass(slots=True)
+class Update:
+    """One step of a stream. After a reconnect or a poll, `event` is a snapshot of the task."""
+
+    event: StreamResponse
+    text: str  # output that no earlier update has had; never a progress note or a question
+    task: Task | None  # folded so far. Later events change it in place: copy it to keep it.
+    replaced: bool = False  # the agent rewrote an artifact, and `text` starts it over
+    extensions: Sequence[str] = ()
+
+    @property
+    def result(self) -> Result:
+        """The outcome so far. That of the last update is what `send` would have returned."""
+        message = self.event.message if self.event.HasField("message") else None
+        return Result(self.task, message, self.extensions)
+
+    @property
+    def state(self) -> lifecycle.State:
+        return self.result.state
+
+    @property
+    def question(self) -> str | None:
+        return self.result.question
+
+    @property
+    def note(self) -> str:
+        """The words of a status update: a progress note, a question or a reason."""
+        return parts.text_of(self.event.status_update.status.message.parts, "\n")

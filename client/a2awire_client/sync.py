@@ -1,0 +1,106 @@
+"""The client for code that does not await: the same Remote, on an event loop in a thread."""
+
+import asyncio
+import functools
+import os
+import threading
+from collections.abc import AsyncGenerator, Callable, Coroutine, Generator
+from typing import Any, Concatenate, ParamSpec, Self, TypeVar
+
+from a2awire_client.discovery import Target
+from a2awire_client.interfaces import Interface
+from a2awire_client.remote import Remote, connect
+from a2awire_protocol import AgentCard
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+_starting = threading.Lock()
+
+
+@functools.cache
+def _loop_of(process: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since a fork has no threads. A notebook's own loop is left alone."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="a2awire-client", daemon=True).start()
+    return loop
+
+
+def _run(work: Coroutine[Any, Any, T]) -> T:
+    with _starting:
+        loop = _loop_of(os.getpid())
+    future = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        return future.result()
+    finally:
+        future.cancel()  # after Ctrl-C, the call must not go on behind the user's back
+
+
+def _blocking(
+    method: Callable[Concatenate[Remote, P], Coroutine[Any, Any, T]],
+) -> Callable[Concatenate["SyncRemote", P], T]:
+    @functools.wraps(method)
+    def call(self: "SyncRemote", /, *args: P.args, **kwargs: P.kwargs) -> T:
+        return _run(method(self._remote, *args, **kwargs))
+
+    return call
+
+
+def _iterating(
+    method: Callable[Concatenate[Remote, P], AsyncGenerator[T, None]],
+) -> Callable[Concatenate["SyncRemote", P], Generator[T, None, None]]:
+    @functools.wraps(method)
+    def call(self: "SyncRemote", /, *args: P.args, **kwargs: P.kwargs) -> Generator[T, None, None]:
+        # If this is dropped early, the loop's own hook closes the asynchronous generator.
+        items = method(self._remote, *args, **kwargs)
+        while (item := _run(_next(items))) is not None:
+            yield item
+
+    return call
+
+
+async def _next(items: AsyncGenerator[T, None]) -> T | None:
+    return await anext(items, None)
+
+
+def connect_sync(target: Target, **options: Any) -> "SyncRemote":
+    """`connect` without await. Use it with `with`, or `close` it later."""
+    return SyncRemote(_run(connect(target, **options).__aenter__()))
+
+
+class SyncRemote:
+    """The methods of `Remote`, blocking. Any number of threads may share one."""
+
+    def __init__(self, remote: Remote) -> None:
+        self._remote = remote
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    @property
+    def card(self) -> AgentCard:
+        return self._remote.card
+
+    @property
+    def interface(self) -> Interface:
+        return self._remote.interface
+
+    close = _blocking(Remote.close)
+    send = _blocking(Remote.send)
+    stream = _iterating(Remote.stream)
+    subscribe = _iterating(Remote.subscribe)
+    wait = _blocking(Remote.wait)
+    get = _blocking(Remote.get)
+    cancel = _blocking(Remote.cancel)
+    list_page = _blocking(Remote.list_page)
+    list = _iterating(Remote.list)
+    create_push_config = _blocking(Remote.create_push_config)
+    get_push_config = _blocking(Remote.get_push_config)
+    list_push_configs = _blocking(Remote.list_push_configs)
+    delete_push_config = _blocking(Remote.delete_push_config)
+    extended_card = _blocking(Remote.extended_card)
+    call = _blocking(Remote.call)
+    call_stream = _iterating(Remote.call_stream)
