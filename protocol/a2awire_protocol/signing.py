@@ -3,6 +3,7 @@
 import base64
 import json
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import Any
 
 import rfc8785
@@ -39,29 +40,28 @@ def load_key(data: bytes) -> Key:
 
 
 def load_keys(data: bytes) -> list[Key]:
-    """Reads a key as PEM or JWK, or all the keys of a JWK set. Raises ValueError."""
-    try:
+    """Reads a key as PEM or JWK, or the usable keys of a JWK set. Raises ValueError."""
+    keys: list[Key] = []
+    # Causes are dropped, because one could quote a private key.
+    with suppress(*_MALFORMED):
         text = data.decode("utf-8-sig").strip()
-        if not text.startswith("{"):
-            return [_import_key(text)]
-        document = json.loads(text)
-        return [_import_key(member) for member in document.get("keys", [document])]
-    except _MALFORMED:
-        # The cause is dropped because it could quote a private key.
+        document = json.loads(text) if text.startswith("{") else None
+        sources = document.get("keys", [document]) if document else [text]
+        keys = [key for source in sources if (key := _import_key(source))]
+    if not keys:
         raise ValueError(
             "not an unencrypted RSA, P-256, P-384, P-521 or Ed25519 key in PEM or JWK form"
-        ) from None
+        )
+    return keys
 
 
-def _import_key(source: Any) -> Key:
+def _import_key(source: Any) -> Key | None:
     for kind in (jwk.ECKey, jwk.RSAKey, jwk.OKPKey):
-        try:
+        with suppress(*_MALFORMED):
             key = kind.import_key(source)
             _algorithms(key)
-        except _MALFORMED:
-            continue
-        return key
-    raise ValueError
+            return key
+    return None
 
 
 def _algorithms(key: Key) -> tuple[str, ...]:
@@ -102,7 +102,7 @@ def verify_card(document: Any, keys: Iterable[Key]) -> AgentCard:
     for form in forms:
         payload = _encode(form)
         if any(_holds(s, payload, key) for s in card.signatures[:_MAX_SIGNATURES] for key in keys):
-            covered = cards.read_card(json.loads(form))
+            covered = cards.read_card(json.loads(form, parse_int=float))
             covered.signatures.extend(card.signatures)
             return covered
     raise BadSignature("the agent card was altered, or signed by none of the trusted keys")
