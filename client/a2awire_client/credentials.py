@@ -15,6 +15,7 @@ from a2awire_protocol import AgentCard, InvalidArgument, Unauthenticated, Unavai
 from a2awire_protocol.errors import quoted
 
 _RENEW_EARLY = 30  # seconds, for clock drift and time in flight
+_TOKEN_TIMEOUT = 30  # seconds; a send has no deadline that would cover it
 _MAX_TOKEN_RESPONSE = 2**20
 
 
@@ -73,7 +74,10 @@ class _Tokens:
         if monotonic() >= self._renew_at:
             async with self._lock:  # calls that start together share one token request
                 if monotonic() >= self._renew_at:
-                    await self._fetch()
+                    try:
+                        await asyncio.wait_for(self._fetch(), _TOKEN_TIMEOUT)
+                    except TimeoutError:
+                        raise Unavailable("the token endpoint does not answer") from None
         return self._authorization
 
     def forget(self, authorization: str | None) -> None:

@@ -67,6 +67,7 @@ class Follower:
         self._headers, self._extensions = headers, extensions
         self._transcript = Transcript()
         self._activated: Sequence[str] = ()
+        self._through_auth = False
         self._streams = link.card.capabilities.streaming
         # The question that a follow-up answers. Some agents show it once more before they go on.
         self._answered: TaskStatus | None = None
@@ -91,6 +92,7 @@ class Follower:
 
     async def send(self, request: SendMessageRequest, through_auth: bool) -> Updates:
         """`through_auth` keeps reading a stream that the agent leaves open at auth-required."""
+        self._through_auth = through_auth
         if self._task_id:
             await self._recall()
         update = None
@@ -171,7 +173,13 @@ class Follower:
         return update
 
     def _is_done(self) -> bool:
-        return self._transcript.task.status.state in self._until and self._answered is None
+        status = self._transcript.task.status
+        if status.state not in self._until or self._answered is not None:
+            return False
+        # Unless it has this mark, a broken stream cannot tell whether it would have stayed open.
+        mark = status.message.metadata.fields.get(names.OUT_OF_BAND)
+        goes_on = status.state == lifecycle.AUTH_REQUIRED and mark is not None and mark.bool_value
+        return not (goes_on and self._through_auth)
 
     async def _recall(self) -> None:
         """Learns what earlier turns made. A later snapshot may hold some of this turn's as well."""

@@ -1,6 +1,5 @@
 """The gRPC binding. Imported only when it is used, because gRPC is slow to load."""
 
-import asyncio
 from pathlib import Path
 from typing import Any
 
@@ -85,19 +84,12 @@ class GrpcTransport:
     async def _connect(self) -> None:
         # A call, unlike the channel's state, says why it could not connect. Any answer will do.
         probe: Any = self._channel.unary_unary("/grpc.health.v1.Health/Check")
-        cause = "timed out"
         try:
-            async with asyncio.timeout(self._connect_timeout):
-                await probe(b"")
+            await probe(b"", timeout=self._connect_timeout)
         except grpc.aio.AioRpcError as error:
-            if error.code() is not grpc.StatusCode.UNAVAILABLE:
-                return
-            cause = (error.details() or "").rpartition("last error: ")[2]
-        except TimeoutError:
-            pass
-        else:
-            return
-        raise Unreachable(f"cannot reach gRPC at {self._address}: {cause}")
+            if self._channel.get_state() is not _State.READY:
+                cause = (error.details() or "").rpartition("last error: ")[2]
+                raise Unreachable(f"cannot reach gRPC at {self._address}: {cause}") from None
 
     def _translate(self, error: grpc.aio.AioRpcError) -> A2AError:
         code, message = error.code().name, error.details() or error.code().name

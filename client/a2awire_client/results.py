@@ -81,6 +81,7 @@ class Update:
     event: StreamResponse
     text: str  # output that no earlier update has had; never a progress note or a question
     task: Task | None  # folded so far. Later events change it in place: copy it to keep it.
+    state: lifecycle.State  # as of this event
     replaced: bool = False  # the agent rewrote an artifact, and `text` starts it over
     extensions: Sequence[str] = ()
 
@@ -91,14 +92,12 @@ class Update:
         return Result(self.task, message, self.extensions)
 
     @property
-    def state(self) -> lifecycle.State:
-        return self.result.state
+    def note(self) -> str:
+        """The words of this event's status: a progress note, a question or a reason."""
+        event = self.event
+        status = event.task.status if event.HasField("task") else event.status_update.status
+        return parts.text_of(status.message.parts, "\n")
 
     @property
     def question(self) -> str | None:
-        return self.result.question
-
-    @property
-    def note(self) -> str:
-        """The words of a status update: a progress note, a question or a reason."""
-        return parts.text_of(self.event.status_update.status.message.parts, "\n")
+        return self.note if self.state in lifecycle.PAUSED else None

@@ -53,7 +53,9 @@ class Transcript:
             task.id, task.context_id = update.task_id, update.context_id
         if not task.artifacts and not was_completed and kind != "message":
             text = text_of(closing_words(task))
-        return Update(event, text, task if task.id else None, self._replaced)
+        if not task.id:
+            return Update(event, text, None, lifecycle.COMPLETED)
+        return Update(event, text, task, task.status.state, self._replaced)
 
     def _add_chunk(self, event: StreamResponse, update: TaskArtifactUpdateEvent) -> str:
         key = update.artifact.artifact_id

@@ -6,6 +6,7 @@ import pytest
 
 from a2awire_client import ConnectionLost, DeadlineExceeded, TaskFailed, connect
 from a2awire_protocol import Internal, TaskNotFound, TooMany, Unavailable, errors, lifecycle
+from a2awire_protocol.names import OUT_OF_BAND
 from tests.client.scripted import (
     GET,
     SEND,
@@ -144,6 +145,18 @@ async def test_the_updates_add_up_to_the_result(peer, events, text):
     assert "".join(update.text for update in updates) == updates[-1].result.text == text
 
 
+async def test_an_update_keeps_its_own_state_and_words(peer):
+    steps = snapshot("submitted"), status("working", "Looking"), status("input-required", "Which?")
+    peer.on(STREAM, sse(*steps))
+    async with peer.connect() as remote:
+        updates = [update async for update in remote.stream("go")]
+    assert [(update.state, update.note, update.question) for update in updates] == [
+        (lifecycle.SUBMITTED, "", None),
+        (lifecycle.WORKING, "Looking", None),
+        (lifecycle.INPUT_REQUIRED, "Which?", "Which?"),
+    ]
+
+
 async def test_a_second_turn_gives_its_own_text_and_passes_the_old_question(peer):
     asking = task("input-required", "old ", words="Which?")
     peer.on(GET, asking)
@@ -159,6 +172,16 @@ async def test_a_stream_stays_open_for_authorization_but_a_send_returns(peer):
     async with peer.connect() as remote:
         assert await texts(remote.stream("go")) == ["in"]
         assert (await remote.send("go", timeout=60)).question == "Sign in"
+
+
+async def test_a_stream_that_breaks_at_an_out_of_band_pause_is_resumed(peer):
+    paused = snapshot("auth-required", words="Sign in")
+    paused["task"]["status"]["message"]["metadata"] = {OUT_OF_BAND: True}
+    peer.on(STREAM, sse(paused), sse(snapshot("auth-required", words="Send a token")))
+    peer.on(SUBSCRIBE, sse(paused, chunk("in"), status("completed")))
+    async with peer.connect() as remote:
+        assert await texts(remote.stream("go")) == ["in"]
+        assert [update.question async for update in remote.stream("go")] == ["Send a token"]
 
 
 async def test_a_send_that_is_answered_early_still_waits(peer):
