@@ -1,5 +1,6 @@
 """The peers, the scenarios, and what each scenario must show."""
 
+import asyncio
 import contextlib
 import os
 import subprocess
@@ -28,6 +29,14 @@ EXPECTED = {
 def require(path):
     if not path.exists():
         pytest.skip(f"{path.relative_to(ROOT)} is missing: run scripts/install-peers.sh")
+
+
+async def output_of(*command):
+    """Runs a program while this loop goes on serving."""
+    options = {"env": NODE_ENV, "capture_output": True, "text": True, "timeout": 240}
+    finished = await asyncio.to_thread(subprocess.run, command, **options)
+    assert finished.returncode == 0, finished.stderr
+    return finished.stdout
 
 
 @dataclass(frozen=True)
