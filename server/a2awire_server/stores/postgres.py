@@ -1,0 +1,208 @@
+"""The store that any number of replicas can share."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+import asyncpg
+
+from a2awire_server.ids import new_id
+from a2awire_server.settings import Settings, SetupError
+from a2awire_server.stores.base import Change, Hook, Outcome, Owner, StoreError, log
+from a2awire_server.stores.sql import RUNNING_STATES, Row, SqlStore, pending_migrations, segments
+
+_FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_TIMEOUT = 10
+_CHANNEL = "a2awire"
+_MIGRATION_LOCK = int.from_bytes(b"a2awire", "big")
+_IDS_PER_NOTICE = 200  # a payload must stay under 8000 bytes
+_NOTICE_GAP = 0.005
+
+
+class PostgresStore(SqlStore):
+    shared = True
+    NOW = "CAST(extract(epoch FROM now()) AS float8)"
+    WANTS = """
+        SELECT n - 1 AS n, w ->> 0 AS tenant, w ->> 1 AS caller, w ->> 2 AS id,
+            (w ->> 3)::bigint AS after, (w ->> 4)::bigint AS until
+        FROM jsonb_array_elements($1::text::jsonb) WITH ORDINALITY wants (w, n)
+    """
+    SKIP_LOCKED = "FOR UPDATE SKIP LOCKED"
+
+    def __init__(self, settings: Settings, url: str) -> None:
+        super().__init__(settings)
+        self._url = url
+        self._replica = new_id()
+        self._unannounced: set[str] = set()
+        self._announce = asyncio.Event()
+        self._listener: asyncpg.Connection[Any] | None = None
+        self._exits = contextlib.AsyncExitStack()
+
+    async def open(self) -> None:
+        where = "PostgreSQL"
+        try:
+            address = urlsplit(self._url)
+            where += f" at {address.netloc.rpartition('@')[2]}{address.path}"  # no password
+            self._pool = await self._make_pool(8)
+            # Commits and lease renewals never queue behind reads or webhooks.
+            self._commit_pool = await self._make_pool(2)
+            await self._migrate(where)
+        except ValueError:
+            # The parser's own message may quote a piece of the password.
+            raise SetupError(
+                "--store: not a valid PostgreSQL URL; percent-encode special characters in it"
+            ) from None
+        except _FAILURES as error:
+            raise SetupError(f"cannot use {where}: {_describe(error)}") from None
+        await self._listen()
+        self._exits.callback(asyncio.create_task(self._announce_changes()).cancel)
+
+    async def _make_pool(self, size: int) -> "asyncpg.Pool[Any]":
+        async def keep(connection: Any) -> None:
+            """No statement leaves state in its session, so a reset would be a wasted trip."""
+
+        pool = await asyncpg.create_pool(
+            self._url,
+            min_size=1,
+            max_size=size,
+            timeout=_TIMEOUT,
+            command_timeout=_TIMEOUT,
+            reset=keep,
+        )
+        self._exits.callback(pool.terminate)
+        return pool
+
+    async def _migrate(self, where: str) -> None:
+        async with self._pool.acquire() as connection, connection.transaction():
+            # Replicas that start together take turns; one that freezes here is cut off.
+            await connection.execute(
+                f"""
+                SET LOCAL idle_in_transaction_session_timeout = '{_TIMEOUT // 2}s';
+                SELECT pg_advisory_xact_lock({_MIGRATION_LOCK});
+                """
+            )
+            if await connection.fetchval("SELECT to_regclass('a2awire_schema') IS NULL"):
+                await connection.execute("CREATE TABLE a2awire_schema AS SELECT 0 AS version")
+            version = await connection.fetchval("SELECT version FROM a2awire_schema")
+            for number, script in pending_migrations("postgres", version, where):
+                await connection.execute(script, timeout=3600)
+                await connection.execute("UPDATE a2awire_schema SET version = $1", number)
+
+    async def close(self) -> None:
+        if self._unannounced:
+            await self._send_notices()
+        await self._exits.aclose()
+        if self._listener:
+            self._listener.terminate()
+
+    async def _fetch(self, pool: "asyncpg.Pool[Any]", sql: str, *args: Any) -> Sequence[Row]:
+        try:
+            async with pool.acquire(timeout=_TIMEOUT) as connection:
+                try:
+                    rows: Sequence[Row] = await connection.fetch(sql, *args)
+                except TimeoutError:
+                    connection.terminate()  # or its release would wait on the silent server again
+                    raise
+                return rows
+        except _FAILURES as error:
+            raise self.fail(_describe(error)) from error
+
+    async def select(self, sql: str, *args: Any) -> Sequence[Row]:
+        return await self._fetch(self._pool, sql, *args)
+
+    async def execute(self, sql: str, *args: Any, sync: bool = True) -> Sequence[Row]:
+        return await self._fetch(self._pool, sql, *args)
+
+    async def check(self) -> None:
+        await super().check()
+        await self._listen()
+
+    async def probe(self) -> bool:
+        # A write, since a standby or a full disk still answers reads.
+        await self.execute("UPDATE a2awire_schema SET version = version")
+        return True
+
+    async def commit(self, changes: Sequence[Change]) -> list[Outcome]:
+        rows = await self._fetch(
+            self._commit_pool,
+            "SELECT outcome, owed FROM a2awire_commit($1, $2, $3)",
+            [_change_row(change) for change in changes],
+            self.settings.lease,
+            self.settings.dedupe_window,
+        )
+        if any(owed for _, owed in rows):
+            self.on_delivery_due()
+        # No other replica can be following a task that has only just been made.
+        self._unannounced.update(change.task_id for change in changes if change.after != 0)
+        self._announce.set()
+        return [Outcome(outcome) for outcome, _ in rows]
+
+    async def put_hook(self, owner: Owner, task_id: str, hook: Hook) -> bool:
+        rows = await self.execute(
+            "SELECT a2awire_put_hook($1, $2, $3, $4, $5, $6)",
+            *(*owner, task_id, *hook, self.settings.max_push_configs),
+        )
+        return bool(rows[0][0])
+
+    async def lease(self, attempts: Sequence[tuple[str, str]], seconds: float) -> None:
+        # A locked row is being written, which renews its lease or ends its attempt.
+        await self._fetch(
+            self._commit_pool,
+            f"""
+            UPDATE a2awire_tasks SET leased_until = {self.NOW} + $3 WHERE id = ANY (ARRAY(
+                SELECT id FROM a2awire_tasks JOIN unnest($1::text[], $2::text[]) own (id, attempt)
+                    USING (id, attempt)
+                WHERE state IN {RUNNING_STATES} FOR NO KEY UPDATE OF a2awire_tasks SKIP LOCKED))
+            """,
+            *zip(*attempts, strict=True),
+            seconds,
+        )
+
+    async def _listen(self) -> None:
+        if self._listener and not self._listener.is_closed():
+            return
+        try:
+            self._listener = await asyncpg.connect(
+                self._url, timeout=_TIMEOUT, command_timeout=_TIMEOUT
+            )
+            await self._listener.add_listener(_CHANNEL, self._hear)
+        except _FAILURES as error:
+            log.debug("cannot LISTEN, so other replicas' changes come by polling: %s", error)
+
+    def _hear(self, connection: object, pid: int, channel: str, payload: object) -> None:
+        replica, *task_ids = str(payload).split(" ")
+        if replica != self._replica:
+            self.on_changed(task_ids)
+
+    async def _announce_changes(self) -> None:
+        # A transaction that notifies takes one global lock, so commits never do it themselves.
+        while True:
+            await self._announce.wait()
+            self._announce.clear()
+            if self._unannounced:
+                await self._send_notices()
+                await asyncio.sleep(_NOTICE_GAP)
+
+    async def _send_notices(self) -> None:
+        ids, self._unannounced = list(self._unannounced), set()
+        notices = [
+            " ".join([self._replica, *ids[start : start + _IDS_PER_NOTICE]])
+            for start in range(0, len(ids), _IDS_PER_NOTICE)
+        ]
+        with contextlib.suppress(StoreError):  # the others also poll
+            await self.execute(f"SELECT pg_notify('{_CHANNEL}', unnest($1::text[]))", notices)
+
+
+def _change_row(c: Change) -> tuple[Any, ...]:
+    runs = list(zip(*segments(c.events), strict=True)) or [(), (), ()]
+    return (
+        *(*c.owner, c.task_id, c.context_id, c.attempt, c.after, c.opens, len(c.events), c.size),
+        *(c.state, c.updated, c.memo, c.send_key, *(c.hook or (None, None)), *runs),
+    )
+
+
+def _describe(error: Exception) -> str:
+    # The first line only: the detail of a constraint violation can quote a row.
+    return str(error).partition("\n")[0] or f"no answer in {_TIMEOUT} s"
