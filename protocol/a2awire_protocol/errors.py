@@ -152,6 +152,10 @@ class RequestTimeout(
 ):
     """The request took too long to arrive."""
 
+    @classmethod
+    def after(cls, seconds: float) -> "RequestTimeout":
+        return cls(f"the request did not arrive within {seconds:g} s")
+
 
 class Unavailable(A2AError, row=("UNAVAILABLE", -32603, "UNAVAILABLE", 503), domain=OWN_DOMAIN):
     """The store cannot be reached, or the server is shutting down."""

@@ -15,6 +15,7 @@ TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 NOT_UNICODE = "is not valid Unicode text"
 _NOT_FINITE = "must be a finite number"
 _INT64_LIMIT = 2.0**63
+_MAX_PATH = 160  # gRPC clients drop an error whose trailers pass 8 KB
 
 
 class Fault(Exception):
@@ -41,7 +42,9 @@ class Fault(Exception):
 
     def error(self) -> InvalidArgument:
         found = self.violations()
-        return InvalidArgument.of([(path.removeprefix("."), problem) for path, problem in found])
+        return InvalidArgument.of(
+            [(path[:_MAX_PATH].removeprefix("."), why) for path, why in found]
+        )
 
 
 def set_value(target: Value, value: Any, depth: int = 0) -> None:

@@ -1,0 +1,57 @@
+"""Who is calling, and what came with the request, whichever binding carried it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from a2awire_server.stores.base import Owner
+
+
+@dataclass(frozen=True)
+class Caller:
+    """An identity. Tasks belong to its `method` and `name` together.
+
+    `tenants` are the only ones that it may use; None is any.
+    """
+
+    name: str
+    claims: Mapping[str, Any] = field(default_factory=dict, repr=False)
+    scopes: frozenset[str] = frozenset()
+    tenants: frozenset[str] | None = None
+    method: str = "custom"  # or "key", "jwt" or "cert"; empty for an anonymous caller
+
+    def __bool__(self) -> bool:
+        return bool(self.method)
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def id(self) -> str:
+        # With the method, so that a token's subject cannot pass for the name on an API key.
+        return f"{self.method}:{self.name}" if self.method else ""
+
+    @classmethod
+    def from_id(cls, caller_id: str) -> "Caller":
+        method, _, name = caller_id.partition(":")
+        return cls(name, method=method)
+
+
+ANONYMOUS = Caller("", method="")
+NO_ONE = Owner("", "")
+
+
+@dataclass(slots=True)
+class Call:
+    # From the binding.
+    binding: str
+    headers: dict[str, str]  # names in lower case
+    peer: str = ""  # its address
+    certificate: bytes | None = None  # the client's, verified, in DER
+    base_url: str = ""
+    method: str = ""  # once it is known
+    legacy: bool = False  # speaks A2A 0.3
+    # From the gate.
+    caller: Caller = ANONYMOUS
+    owner: Owner = NO_ONE
+    extensions: frozenset[str] = frozenset()

@@ -1,0 +1,1 @@
+"""Runs tasks: stages their events, commits them in batches, and only then shows them."""

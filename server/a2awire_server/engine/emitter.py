@@ -1,0 +1,134 @@
+"""Turns an agent's output into staged events: checked, within limits, and paced."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.struct_pb2 import Struct
+
+from a2awire_protocol import Content, Message, StreamResponse
+from a2awire_protocol.lifecycle import PAUSED, WORKING, State
+from a2awire_protocol.parts import fill_part
+from a2awire_server.endings import Failed
+from a2awire_server.engine.live import Attempt, Staged
+from a2awire_server.engine.memo import Memo
+from a2awire_server.settings import MIB
+from a2awire_server.stores.base import Outcome, Store
+
+# What a method gives when the agent must now wait. It is None on the hot path, where a
+# coroutine for each chunk would cost more than the chunk.
+Pause = Awaitable[object] | None
+
+# An agent runs ahead of its commits by at most this much.
+_BACKLOG_EVENTS, _BACKLOG_BYTES = 256, MIB
+# An agent that emits without ever awaiting still lets other work run this often.
+_TIME_SLICE = 0.005
+
+
+class Emitter:
+    __slots__ = ("_slice_end", "attempt", "blank", "memo", "on_finish", "store")
+
+    def __init__(self, store: Store, memo: Memo) -> None:
+        self.store = store
+        self.memo = memo
+        self.attempt: Attempt | None = None  # None until there is a task
+        self.blank: frozenset[str] = frozenset()  # artifacts that recovery emptied
+        self.on_finish: Callable[[], object] | None = None  # also if no task ever comes of it
+        self._slice_end = 0.0
+
+    def _writer(self) -> Attempt:
+        if self.attempt is None:
+            raise RuntimeError("a quick reply has no task to report on")
+        if not self.attempt.active:
+            raise asyncio.CancelledError("this turn is over")
+        return self.attempt
+
+    def progress(self, message: Message | None, metadata: Struct | None) -> Pause:
+        attempt = self._writer()
+        self._check_room(sum(said.ByteSize() for said in (message, metadata) if said))
+        attempt.set_status(WORKING, message, metadata)
+        return self._pace(attempt, attempt.change())
+
+    def new_artifact_id(self) -> str:
+        self.memo.artifacts += 1
+        return f"{self._writer().live.id}.{self.memo.artifacts}"
+
+    def output(self, value: Any, last: bool) -> Pause:
+        """Emits what the function returned or yielded."""
+        content = value if isinstance(value, tuple) else (value,)
+        if value is None or not content:
+            return None
+        memo, append = self.memo, bool(self.memo.output)
+        memo.output = memo.output or self.new_artifact_id()
+        event = self.chunk(memo.output, content, append)
+        if last:
+            event.artifact_update.last_chunk = True
+        return self.emit(event)
+
+    def chunk(self, artifact_id: str, content: tuple[Content, ...], append: bool) -> StreamResponse:
+        event = StreamResponse()
+        update = event.artifact_update
+        update.append = append
+        artifact = update.artifact
+        artifact.artifact_id = artifact_id
+        for item in content:
+            if isinstance(item, Path):
+                self._check_room(item.stat().st_size)  # before it is read
+            fill_part(artifact.parts.add(), item)
+        return event
+
+    def emit(self, event: StreamResponse) -> Pause:
+        attempt = self._writer()
+        update = event.artifact_update
+        update.task_id, update.context_id = attempt.live.id, attempt.context_id
+        if self.blank and update.artifact.artifact_id in self.blank:
+            self.blank -= {update.artifact.artifact_id}
+            update.append = False
+        wire = event.SerializeToString()
+        self._check_room(len(wire))
+        return self._pace(attempt, attempt.add(event, wire))
+
+    async def save(self) -> None:
+        attempt = self._writer()
+        self.stage_memo(attempt)
+        await _until_stored(attempt)
+        self._writer()
+
+    def stage_memo(self, attempt: Attempt) -> None:
+        self.memo.checkpoint = attempt.seq
+        stored = self.memo.dump()
+        self._check_room(len(stored))
+        attempt.change().memo = stored
+
+    def end(self, state: State, message: Message | None) -> None:
+        attempt = self._writer()
+        if message:
+            self._check_room(message.ByteSize())
+        if state in PAUSED:
+            self.stage_memo(attempt)
+        attempt.set_status(state, message)
+
+    def finish(self) -> None:
+        if self.on_finish:
+            self.on_finish()
+
+    def _pace(self, attempt: Attempt, change: Staged) -> Pause:
+        if len(change.events) >= _BACKLOG_EVENTS or change.size >= _BACKLOG_BYTES:
+            return _until_stored(attempt)
+        now = time.monotonic()
+        if now < self._slice_end:
+            return None
+        first, self._slice_end = not self._slice_end, now + _TIME_SLICE
+        return None if first else asyncio.sleep(0)
+
+    def _check_room(self, size: int) -> None:
+        limit = self.store.settings.max_task_bytes
+        if (self.attempt.size if self.attempt else 0) + size > limit:
+            raise Failed(f"The task's output passed this server's limit of {limit:,} bytes.")
+
+
+async def _until_stored(attempt: Attempt) -> None:
+    while await attempt.committed() is Outcome.UNKNOWN:
+        pass  # the store is down; the agent waits it out, so that its backlog cannot grow

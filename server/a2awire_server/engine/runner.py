@@ -1,0 +1,153 @@
+"""Runs agents' functions, so many at a time, and ends each turn in a state."""
+
+import asyncio
+import contextvars
+import logging
+import secrets
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+from typing import NamedTuple
+
+from a2awire_protocol import Message, TooMany
+from a2awire_protocol.lifecycle import COMPLETED, FAILED, SUBMITTED, WORKING
+from a2awire_server.agent import Function
+from a2awire_server.endings import Ending, Failed
+from a2awire_server.engine import functions
+from a2awire_server.engine.emitter import Emitter
+from a2awire_server.engine.live import Attempt
+from a2awire_server.logs import current_task_id
+from a2awire_server.settings import Settings
+from a2awire_server.turn import Turn
+from a2awire_server.words import agent_message
+
+log = logging.getLogger("a2awire.agent")
+
+
+class Job(NamedTuple):
+    function: Function
+    turn: Turn
+    emitter: Emitter
+    size: int  # of the request, which it holds in memory
+
+
+class Runner:
+    def __init__(self, settings: Settings) -> None:
+        self.observe: Callable[[Attempt], AbstractContextManager[None]] | None = None
+        self.running: set[asyncio.Task[None]] = set()
+        self.queued: OrderedDict[Attempt, tuple[Job, contextvars.Context]] = OrderedDict()
+        self.idle = asyncio.Event()
+        self.idle.set()
+        self._settings = settings
+        self._load = 0
+        self._load_bytes = 0
+
+    def refusal(self, size: int) -> TooMany | None:
+        limits = self._settings
+        if self._load >= limits.max_running + limits.max_queued:
+            return TooMany("the agent has all the tasks that it can take", retry_after=1)
+        if self._load and self._load_bytes + size > limits.max_pending_bytes:
+            return TooMany("the agent has all the input that it can hold", retry_after=1)
+        return None
+
+    def hold(self, size: int) -> None:
+        self._load += 1
+        self._load_bytes += size
+        self.idle.clear()
+
+    def release(self, size: int) -> None:
+        self._load -= 1
+        self._load_bytes -= size
+        if not self._load:
+            self.idle.set()
+
+    def schedule(self, attempt: Attempt, job: Job) -> None:
+        """Runs the job once the attempt's first change is stored, and a slot is free."""
+        context = contextvars.copy_context()  # the request's, so that its trace goes on
+
+        def on_open() -> None:
+            if len(self.running) < self._settings.max_running:
+                self._start(attempt, job, context)
+            else:
+                self.queued[attempt] = job, context
+
+        def on_close() -> None:
+            self.queued.pop(attempt, None)
+            self.release(job.size)
+            job.emitter.finish()
+
+        self.hold(job.size)
+        job.emitter.attempt = attempt
+        attempt.on_open, attempt.on_close = on_open, on_close
+
+    def _start(self, attempt: Attempt, job: Job, context: contextvars.Context) -> None:
+        if not attempt.active:
+            return
+        work = (self._run_observed if self.observe else self._run)(attempt, job)
+        attempt.work = asyncio.get_running_loop().create_task(work, context=context)
+        self.running.add(attempt.work)
+        attempt.work.add_done_callback(self._on_done)
+
+    def _on_done(self, work: asyncio.Task[None]) -> None:
+        self.running.remove(work)
+        while self.queued and len(self.running) < self._settings.max_running:
+            attempt, waiting = self.queued.popitem(last=False)
+            self._start(attempt, *waiting)
+
+    async def _run_observed(self, attempt: Attempt, job: Job) -> None:
+        assert self.observe
+        with self.observe(attempt):
+            await self._run(attempt, job)
+
+    async def _run(self, attempt: Attempt, job: Job) -> None:
+        current_task_id.set(attempt.live.id)
+        if attempt.state == SUBMITTED:
+            attempt.set_status(WORKING)
+        deadline = None
+        if seconds := self._settings.task_deadline:
+            reason = f"The task ran past this server's deadline of {seconds:g} s."
+            deadline = asyncio.get_running_loop().call_later(seconds, fail, attempt, reason)
+        try:
+            try:
+                result = await functions.call(job.function, job.turn)
+                await functions.emit_result(result, job.emitter)
+                job.emitter.end(COMPLETED, None)
+            except BaseException as raised:
+                ending = _ending_in(raised)
+                job.emitter.end(ending.state, ending.message)
+        except BaseException as error:  # also SystemExit, or a cancel that was not ours
+            if attempt.active:
+                attempt.set_status(FAILED, _failure_message(error))
+            elif isinstance(error, Exception):
+                log.warning("the agent raised an exception after its turn was over", exc_info=error)
+        finally:
+            attempt.work = None
+            if deadline:
+                deadline.cancel()
+
+
+def fail(attempt: Attempt, reason: str) -> None:
+    """Stops an attempt's function, and fails its task."""
+    if attempt.active:
+        log.warning("task %s failed: %s", attempt.live.id, reason)
+        attempt.set_status(FAILED, agent_message(reason))
+        attempt.stop_work()
+
+
+def _ending_in(raised: BaseException) -> Ending:
+    """Raises anything else again."""
+    found = raised
+    # A TaskGroup wraps whatever is raised inside it.
+    while isinstance(found, BaseExceptionGroup) and len(found.exceptions) == 1:
+        found = found.exceptions[0]
+    if not isinstance(found, Ending):
+        raise raised
+    return found
+
+
+def _failure_message(error: BaseException) -> Message | None:
+    if isinstance(error, Failed):
+        return error.message
+    reference = secrets.token_hex(6)
+    log.error("the agent raised an exception (reference %s)", reference, exc_info=error)
+    return agent_message(f"The agent failed unexpectedly. Reference: {reference}")

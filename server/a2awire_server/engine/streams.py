@@ -1,0 +1,133 @@
+"""One reader's view of a task: a snapshot, then each event, at the reader's own pace."""
+
+import asyncio
+from collections import deque
+from collections.abc import Callable
+from enum import IntEnum
+
+from a2awire_protocol import A2AError, StreamResponse, TaskStatus, TooMany, to_json
+from a2awire_protocol.lifecycle import PAUSED, TERMINAL
+from a2awire_protocol.names import OUT_OF_BAND
+
+_EVENT_OVERHEAD = 128
+_BATCH_BYTES = 64 << 10
+# An agent can outrun even a good reader, so being far behind is not enough to be cut off: the
+# reader must also take nothing for this long, or fall behind by many buffers.
+STALL_SECONDS = 2
+_BUFFERS_AT_MOST = 32
+
+
+class Stop(IntEnum):
+    """How final an event is. A stream ends at the first event that is as final as it asked for."""
+
+    NONE = 0
+    PAUSE = 1
+    END = 2
+
+    @classmethod
+    def at(cls, status: TaskStatus) -> "Stop":
+        if status.state in TERMINAL:
+            return cls.END
+        if status.state in PAUSED and OUT_OF_BAND not in status.message.metadata:
+            return cls.PAUSE
+        return cls.NONE
+
+
+class Event:
+    """A committed event. All its readers share it, and it is encoded once for each form."""
+
+    __slots__ = ("_json", "stop", "wire")
+
+    def __init__(self, wire: bytes, stop: Stop) -> None:
+        self.wire = wire
+        self.stop = stop
+        self._json = b""
+
+    @property
+    def json(self) -> bytes:
+        if not self._json:
+            self._json = to_json(StreamResponse.FromString(self.wire))
+        return self._json
+
+
+class Stream:
+    """Must be closed by whoever reads it."""
+
+    __slots__ = (
+        *("_backlog", "_ended", "_error", "_limit", "_queue", "_stall", "_waiter"),
+        *("on_close", "until"),
+    )
+
+    def __init__(self, first: Event, until: Stop, limit: int) -> None:
+        self.until = until
+        self.on_close: Callable[[Stream], None] | None = None
+        self._limit = limit
+        self._queue = deque([first])
+        self._backlog = len(first.wire) + _EVENT_OVERHEAD
+        self._ended = first.stop >= until
+        self._error: A2AError | None = None
+        self._waiter: asyncio.Future[None] | None = None
+        self._stall: asyncio.TimerHandle | None = None
+
+    def offer(self, events: list[Event]) -> None:
+        if self._ended:
+            return
+        for event in events:
+            self._queue.append(event)
+            self._backlog += len(event.wire) + _EVENT_OVERHEAD
+            if event.stop >= self.until:
+                self._ended = True
+                break
+        if self._backlog > self._limit * _BUFFERS_AT_MOST:
+            self._drop()
+        elif self._backlog > self._limit and self._stall is None:
+            self._stall = asyncio.get_running_loop().call_later(STALL_SECONDS, self._drop)
+        self.wake()
+
+    def fail(self, error: A2AError) -> None:
+        """Ends the stream with an error, after the events that it already holds."""
+        if not self._ended:
+            self._ended, self._error = True, error
+            self.wake()
+
+    def _drop(self) -> None:
+        self._queue.clear()
+        self._backlog, self._ended = 0, False
+        self.fail(TooMany("this stream fell too far behind; subscribe again", retry_after=1))
+
+    def wake(self) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def take(self) -> list[Event] | None:
+        """The next events; none after a bare `wake`; None at the end. Raises a failure."""
+        queue = self._queue
+        if not queue and not self._ended:
+            self._waiter = asyncio.get_running_loop().create_future()
+            await self._waiter
+        if not queue and self._ended:
+            if self._error:
+                raise self._error
+            return None
+        taken, size = [], 0
+        while queue and size < _BATCH_BYTES:
+            event = queue.popleft()
+            taken.append(event)
+            size += len(event.wire) + _EVENT_OVERHEAD
+        self._backlog -= size
+        if self._stall:
+            self._stall.cancel()
+            self._stall = None
+            if self._backlog > self._limit:
+                self._stall = asyncio.get_running_loop().call_later(STALL_SECONDS, self._drop)
+        return taken
+
+    def close(self) -> None:
+        self._queue.clear()
+        self._ended = True
+        self.wake()
+        if self._stall:
+            self._stall.cancel()
+        on_close, self.on_close = self.on_close, None
+        if on_close:
+            on_close(self)

@@ -1,0 +1,41 @@
+"""Logs as text or JSON. Records carry task ids, and never a message's content."""
+
+import json
+import logging
+import re
+from contextvars import ContextVar
+from datetime import UTC, datetime
+
+current_task_id: ContextVar[str] = ContextVar("a2awire_task_id", default="")
+
+_CONTROL_CODES = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+class TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        task = f" [task {task_id}]" if (task_id := current_task_id.get()) else ""
+        text = f"{self.formatTime(record)} {record.levelname} {record.name}{task}: "
+        text += super().format(record)
+        # An exception may quote a caller, who must not steer the terminal or forge a record.
+        text = _CONTROL_CODES.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+        return text.replace("\n", "\n  ")
+
+
+class JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        entry = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname,
+            "logger": record.name,
+            "message": record.getMessage(),
+            "task_id": current_task_id.get(),
+            "exception": self.formatException(record.exc_info) if record.exc_info else "",
+        }
+        return json.dumps({name: value for name, value in entry.items() if value})
+
+
+def configure_logging(log_format: str) -> None:
+    """Does nothing to a program that has set up its own logging."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonFormatter() if log_format == "json" else TextFormatter())
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
