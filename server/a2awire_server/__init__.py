@@ -1,0 +1,37 @@
+"""Serves a Python function as an A2A agent, over gRPC, HTTP+JSON and JSON-RPC."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from a2awire_server.agent import Agent, agent
+from a2awire_server.call import Caller
+from a2awire_server.endings import AuthRequired, Completed, Failed, InputRequired, Rejected
+from a2awire_server.settings import SetupError
+from a2awire_server.turn import Turn
+
+if TYPE_CHECKING:
+    from a2awire_server.sdk import from_executor as from_executor
+    from a2awire_server.server import Server
+
+__all__ = [
+    "Agent",
+    "AuthRequired",
+    "Caller",
+    "Completed",
+    "Failed",
+    "InputRequired",
+    "Rejected",
+    "Server",
+    "SetupError",
+    "Turn",
+    "agent",
+]
+
+# On first use, since one imports gRPC and the other an optional package.
+_LAZY = {"Server": "server", "from_executor": "sdk"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)

@@ -1,0 +1,180 @@
+"""The gRPC port: the A2A service, health and reflection."""
+
+import asyncio
+import ssl
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import grpc
+from grpc_health.v1 import health_pb2_grpc
+
+from a2awire_protocol import (
+    InvalidArgument,
+    PermissionDenied,
+    RequestTimeout,
+    Unauthenticated,
+    errors,
+    names,
+)
+from a2awire_protocol.routes import METHODS, SERVICE_NAME, Method
+from a2awire_protocol.validation import parse_binary
+from a2awire_server.bindings.grpc_services import Health, Reflection
+from a2awire_server.call import Call
+from a2awire_server.engine.streams import Stream
+from a2awire_server.gate import Gate, as_a2a_error
+from a2awire_server.security.authentication import challenge
+from a2awire_server.settings import Settings, SetupError, join_address
+
+Context = Any  # grpc.aio's ServicerContext, whose declared type differs from the real one
+
+_TICK_SECONDS = 0.25
+_STOP_GRACE_SECONDS = 1
+
+
+class GrpcListener:
+    def __init__(self, settings: Settings, gate: Gate, ready: Callable[[], bool]) -> None:
+        self.base_url = ""  # of the HTTP side, for the extended card
+        self._settings = settings
+        self._gate = gate
+        self._health = Health(ready)
+        self._receiving: dict[asyncio.Task[Any], float] = {}  # with the time at which each began
+        self._clock = 0.0
+        self._ticker: asyncio.Task[None] | None = None
+        self._server = grpc.aio.server(
+            options=[
+                ("grpc.so_reuseport", 0),  # or a second server would silently share the port
+                ("grpc.max_receive_message_length", settings.max_request_bytes),
+                ("grpc.max_metadata_size", 64 << 10),
+                # Finds peers that vanished, and lets clients ping through a quiet stream.
+                ("grpc.keepalive_time_ms", 60_000),
+                ("grpc.keepalive_permit_without_calls", 1),
+                ("grpc.http2.min_ping_interval_without_data_ms", 5_000),
+                ("grpc.http2.max_pings_without_data", 0),
+            ],
+        )
+        handlers = {name: self._handler(method) for name, method in METHODS.items()}
+        self._server.add_generic_rpc_handlers(
+            [grpc.method_handlers_generic_handler(SERVICE_NAME, handlers)]
+        )
+        health_pb2_grpc.add_HealthServicer_to_server(self._health, self._server)
+        Reflection().add_to(self._server)
+
+    async def start(self, host: str, port: int) -> int:
+        settings, address = self._settings, join_address(host, port)
+        try:
+            if settings.tls_cert and settings.tls_key:
+                credentials = grpc.ssl_server_credentials(
+                    [(settings.tls_key.read_bytes(), settings.tls_cert.read_bytes())],
+                    root_certificates=settings.client_ca.read_bytes()
+                    if settings.client_ca
+                    else None,
+                    require_client_auth=bool(settings.client_ca),
+                )
+                port = self._server.add_secure_port(address, credentials)
+            else:
+                port = self._server.add_insecure_port(address)
+        except RuntimeError:
+            raise SetupError(f"cannot listen for gRPC on {address}; see --grpc-port") from None
+        await self._server.start()
+        self._ticker = asyncio.create_task(self._tick())
+        return port
+
+    async def stop(self) -> None:
+        if self._ticker:
+            self._ticker.cancel()
+        await self._server.stop(_STOP_GRACE_SECONDS)
+
+    async def _tick(self) -> None:
+        """One clock for all calls, since a timer for each would cost more than the check."""
+        while True:
+            await self._health.refresh()
+            for task, began in list(self._receiving.items()):
+                if self._clock - began > self._settings.request_timeout:
+                    del self._receiving[task]
+                    task.cancel()
+            await asyncio.sleep(_TICK_SECONDS)
+            self._clock += _TICK_SECONDS
+
+    def _handler(self, method: Method) -> Any:
+        async def handle(requests: object, context: Context) -> bytes | None:
+            call = self._call(method, context)
+            try:
+                with self._gate.observe(call):
+                    await self._gate.admit(call)
+                    request = parse_binary(method.request, await self._receive(context))
+                    response = await self._gate.invoke(method, request, call)
+                    if method.streams:
+                        await _write_stream(response, call, context)
+                        return None
+                    if call.extensions:
+                        await _echo_extensions(call, context)
+                    return response.SerializeToString()  # type: ignore[no-any-return]
+            except Exception as error:
+                await _abort(context, error)
+
+        # On the wire these are unary requests. Taking them as streams lets the handler start
+        # before the message has come: to refuse a stranger unread, and to time a slow sender.
+        if method.streams:
+            return grpc.stream_stream_rpc_method_handler(handle)
+        return grpc.stream_unary_rpc_method_handler(handle)
+
+    def _call(self, method: Method, context: Context) -> Call:
+        headers: dict[str, str] = {}
+        for name, value in context.invocation_metadata():
+            if isinstance(value, str):
+                headers[name] = f"{headers[name]},{value}" if name in headers else value
+        call = Call(names.GRPC, headers, base_url=self.base_url, method=method.name)
+        if self._settings.rate_limit:
+            call.peer = context.peer().rpartition(":")[0].partition(":")[2]
+        if self._settings.client_ca and (pem := context.auth_context().get("x509_pem_cert")):
+            call.certificate = ssl.PEM_cert_to_DER_cert(pem[0].decode())
+        return call
+
+    async def _receive(self, context: Context) -> bytes:
+        task = asyncio.current_task()
+        assert task
+        self._receiving[task] = self._clock
+        try:
+            data = await context.read()
+        except asyncio.CancelledError:
+            if task in self._receiving:
+                raise
+            task.uncancel()
+            raise RequestTimeout.after(self._settings.request_timeout) from None
+        finally:
+            self._receiving.pop(task, None)
+        if not isinstance(data, bytes):
+            raise InvalidArgument("the call carried no request message")
+        return data
+
+
+async def _write_stream(stream: Stream, call: Call, context: Context) -> None:
+    try:
+        if call.extensions:
+            await _echo_extensions(call, context)
+        while (events := await stream.take()) is not None:
+            for event in events:
+                await context.write(event.wire)
+    except (grpc.aio.BaseError, asyncio.InvalidStateError):
+        pass  # the caller hung up
+    finally:
+        stream.close()
+
+
+async def _echo_extensions(call: Call, context: Context) -> None:
+    await context.send_initial_metadata(
+        [(names.EXTENSIONS_HEADER, ",".join(sorted(call.extensions)))]
+    )
+
+
+async def _abort(context: Context, raised: Exception) -> NoReturn:
+    if isinstance(raised, grpc.aio.BaseError):
+        raise asyncio.CancelledError  # the call is gone, so there is no one to tell
+    error = as_a2a_error(raised)
+    trailers: list[tuple[str, str | bytes]] = [
+        (names.GRPC_STATUS_TRAILER, errors.to_grpc_status(error))
+    ]
+    if isinstance(error, Unauthenticated | PermissionDenied):
+        trailers.append(("www-authenticate", challenge(error)))
+    await context.abort(grpc.StatusCode[error.grpc_code], error.message, tuple(trailers))
+    raise AssertionError("abort returned")

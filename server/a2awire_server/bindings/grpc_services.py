@@ -1,0 +1,86 @@
+"""The standard services beside A2A on the gRPC port: health and reflection."""
+
+from collections.abc import AsyncIterator, Callable
+from typing import Any
+
+import grpc
+from google.protobuf import descriptor_pb2, descriptor_pool
+from google.rpc import error_details_pb2
+from grpc_health.v1 import health, health_pb2
+from grpc_reflection.v1alpha import reflection, reflection_pb2
+
+from a2awire_protocol.routes import SERVICE_NAME
+from a2awire_server.bindings.proto_source import canonical_file
+
+
+class Health(health.aio.HealthServicer):
+    def __init__(self, ready: Callable[[], bool]) -> None:
+        super().__init__()
+        self._ready = ready
+        self._reported: bool | None = None
+
+    async def refresh(self) -> None:
+        if (ready := self._ready()) != self._reported:
+            self._reported = ready
+            reply = health_pb2.HealthCheckResponse
+            for service in ("", SERVICE_NAME):
+                await self.set(service, reply.SERVING if ready else reply.NOT_SERVING)
+
+    async def Check(self, request: Any, context: Any) -> Any:
+        await self.refresh()
+        return await super().Check(request, context)
+
+
+class Reflection(reflection.aio.ReflectionServicer):
+    """Describes the canonical file, from a pool of its own: the default may hold a2a-sdk's."""
+
+    def __init__(self) -> None:
+        self._file = canonical_file()
+        pool = descriptor_pool.DescriptorPool()
+
+        def add(file: Any) -> None:
+            for dependency in file.dependencies:
+                add(dependency)
+            pool.AddSerializedFile(file.serialized_pb)
+
+        for name in self._file.dependency:
+            add(descriptor_pool.Default().FindFileByName(name))
+        # With the error details, so that grpcurl can print them.
+        for module in (health_pb2, reflection_pb2, error_details_pb2):
+            add(module.DESCRIPTOR)
+        pool.Add(self._file)
+        super().__init__([SERVICE_NAME, health.SERVICE_NAME, reflection.SERVICE_NAME], pool)
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        handler = grpc.stream_stream_rpc_method_handler(
+            self.ServerReflectionInfo,
+            reflection_pb2.ServerReflectionRequest.FromString,
+            reflection_pb2.ServerReflectionResponse.SerializeToString,
+        )
+        # The library has only v1alpha. Its messages are those of v1, which newer tools ask for.
+        for version in ("v1", "v1alpha"):
+            service = f"grpc.reflection.{version}.ServerReflection"
+            handlers = grpc.method_handlers_generic_handler(
+                service, {"ServerReflectionInfo": handler}
+            )
+            server.add_generic_rpc_handlers([handlers])
+
+    async def ServerReflectionInfo(self, requests: Any, context: Any) -> Any:
+        responses: Any = super().ServerReflectionInfo(_for_whole_service(requests), context)
+        async for response in responses:
+            # A pool forgets comments, so the file goes out as it was compiled.
+            files = response.file_descriptor_response.file_descriptor_proto
+            if (
+                files
+                and descriptor_pb2.FileDescriptorProto.FromString(files[0]).name == self._file.name
+            ):
+                files[0] = self._file.SerializeToString()
+            yield response
+
+
+async def _for_whole_service(requests: AsyncIterator[Any]) -> AsyncIterator[Any]:
+    """A pool cannot find a file by the name of a method, but it can by that of its service."""
+    async for request in requests:
+        if request.file_containing_symbol.startswith(f"{SERVICE_NAME}."):
+            request.file_containing_symbol = SERVICE_NAME
+        yield request

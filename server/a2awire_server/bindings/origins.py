@@ -1,0 +1,104 @@
+"""Where an HTTP request came from and was sent to: Host, Origin, CORS and proxies."""
+
+import ipaddress
+import re
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from a2awire_protocol import InvalidArgument, PermissionDenied, names
+from a2awire_protocol.errors import quoted
+from a2awire_server.bindings.exchange import Exchange
+from a2awire_server.settings import Settings, is_loopback, join_address
+
+_HOST = re.compile(r"([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?", re.ASCII)
+_PREFIX = re.compile(r"(/[\w.~%-]+)*", re.ASCII)
+_EXPOSED_HEADERS = f"{names.EXTENSIONS_HEADER}, etag, retry-after, www-authenticate"
+
+
+class Origins:
+    def __init__(self, settings: Settings, authenticated: bool) -> None:
+        self._settings = settings
+        self._local = not settings.exposed
+        self._unprotected = self._local and not authenticated and not settings.allow_anonymous
+        self._checked_host = lru_cache(maxsize=64)(self._check_host)
+
+    def locate(self, exchange: Exchange) -> tuple[str, str]:
+        """The caller's address, and this server's URL as the caller knows it."""
+        scope, headers = exchange.scope, exchange.headers
+        peer = client[0] if (client := scope.get("client")) else ""
+        scheme, prefix = scope.get("scheme", "http"), exchange.prefix
+        host = headers.get("host") or join_address(*scope.get("server") or ("localhost", 80))
+        if self._is_proxy(peer):
+            peer = self._behind_proxies(headers.get("x-forwarded-for", "")) or peer
+            scheme = "https" if _nearest(headers, "x-forwarded-proto") == "https" else scheme
+            host = _nearest(headers, "x-forwarded-host") or host
+            if (port := _nearest(headers, "x-forwarded-port")) and not re.search(r":\d+$", host):
+                host += "" if port in ("80", "443") else f":{port}"
+            prefix = _nearest(headers, "x-forwarded-prefix").rstrip("/") + prefix
+            if not _PREFIX.fullmatch(prefix):
+                raise InvalidArgument("X-Forwarded-Prefix is not a path")
+        # A mounted app does not choose its socket, so the peer is checked too.
+        if self._unprotected and _is_remote(peer):
+            raise PermissionDenied(
+                "this server has no authentication, so it serves only its machine"
+            )
+        return peer, self._settings.public_url or f"{scheme}://{self._checked_host(host)}{prefix}"
+
+    def _check_host(self, host: str) -> str:
+        found = _HOST.fullmatch(host.lower())
+        if not found:
+            raise InvalidArgument("the Host header is not a host and port")
+        # A web page can point its own name at 127.0.0.1, and then it is no foreign origin.
+        if self._local and not is_loopback(found[1]):
+            raise PermissionDenied(
+                f"a local server does not answer to the host {quoted(host)}; see --public-url"
+            )
+        return found[0]
+
+    def _is_proxy(self, peer: str) -> bool:
+        proxies = self._settings.trusted_proxy
+        address = _address(peer) if proxies else None
+        return address is not None and any(address in network for network in proxies)
+
+    def _behind_proxies(self, chain: str) -> str:
+        # From the right: all that stands left of the last untrusted hop is that hop's own word.
+        hops = [hop.strip() for hop in chain.split(",")]
+        return next((hop for hop in reversed(hops) if not self._is_proxy(hop)), "")
+
+    def check_origin(self, exchange: Exchange, base_url: str) -> None:
+        """Refuses a foreign page, since a browser sends a plain POST without asking first."""
+        origin, allowed = exchange.headers["origin"].lower(), self._settings.cors_origin
+        if origin in allowed or "*" in allowed:
+            exchange.add_header("access-control-allow-origin", exchange.headers["origin"])
+            exchange.add_header("access-control-expose-headers", _EXPOSED_HEADERS)
+            return
+        own = (urlsplit(base_url).netloc.lower(), exchange.headers.get("host", "").lower())
+        if origin.partition("://")[2] not in own or "://" not in origin:
+            raise PermissionDenied(f"the origin {quoted(origin)} is not allowed; see --cors-origin")
+
+
+async def answer_preflight(exchange: Exchange) -> None:
+    asked = exchange.headers.get("access-control-request-headers", "")
+    exchange.add_header("access-control-allow-methods", "GET, POST, DELETE")
+    exchange.add_header("access-control-allow-headers", re.sub(r"[^\w, -]", "", asked))
+    exchange.add_header("access-control-max-age", "600")
+    await exchange.respond(200, b"text/plain", b"")
+
+
+def _nearest(headers: dict[str, str], name: str) -> str:
+    """The value that the last proxy added."""
+    return headers.get(name, "").rpartition(",")[2].strip()
+
+
+def _address(peer: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    try:
+        address = ipaddress.ip_address(peer)
+    except ValueError:
+        return None  # a Unix socket, or a test client
+    return getattr(address, "ipv4_mapped", None) or address
+
+
+@lru_cache(maxsize=64)
+def _is_remote(peer: str) -> bool:
+    address = _address(peer)
+    return address is not None and not address.is_loopback

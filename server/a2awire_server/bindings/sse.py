@@ -1,0 +1,53 @@
+"""Writes a stream as server-sent events."""
+
+import asyncio
+from collections.abc import Callable
+
+import orjson
+
+from a2awire_protocol import A2AError
+from a2awire_server.bindings.exchange import Exchange
+from a2awire_server.engine.streams import Event, Stream
+from a2awire_server.gate import as_a2a_error
+
+_HEADERS = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+
+
+async def write_events(
+    exchange: Exchange,
+    stream: Stream,
+    keepalive: float,
+    encode: Callable[[Event], bytes],
+    describe: Callable[[A2AError], object],
+) -> None:
+    loop = asyncio.get_running_loop()
+    timer: asyncio.TimerHandle
+
+    async def close_on_hang_up() -> None:
+        while (await exchange.receive())["type"] != "http.disconnect":
+            pass
+        stream.close()
+
+    def tick() -> None:
+        nonlocal timer
+        timer = loop.call_later(keepalive, tick)
+        stream.wake()
+
+    watcher, timer = loop.create_task(close_on_hang_up()), loop.call_later(keepalive, tick)
+    last = b""
+    try:
+        exchange.reply_headers += _HEADERS
+        await exchange.start(200, b"text/event-stream")
+        while (events := await stream.take()) is not None:
+            lines = b"".join([b"data: %b\n\n" % encode(event) for event in events])
+            body = lines or b": keep-alive\n\n"
+            await exchange.send({"type": "http.response.body", "body": body, "more_body": True})
+    except OSError:
+        return  # how some ASGI servers say that the caller hung up
+    except Exception as error:
+        last = b"event: error\ndata: %b\n\n" % orjson.dumps(describe(as_a2a_error(error)))
+    finally:
+        watcher.cancel()
+        timer.cancel()
+        stream.close()
+    await exchange.send({"type": "http.response.body", "body": last})

@@ -1,0 +1,161 @@
+"""HTTP+JSON and JSON-RPC. Neither knows any method by name: both work from the descriptors."""
+
+import json
+import math
+from operator import attrgetter
+from typing import Any
+from urllib.parse import parse_qsl
+
+import orjson
+
+from a2awire_protocol import (
+    A2AError,
+    InvalidArgument,
+    InvalidRequest,
+    MethodNotFound,
+    StreamResponse,
+    codec,
+    errors,
+    legacy,
+    names,
+)
+from a2awire_protocol.routes import METHODS, Router, bind_request, bind_variable
+from a2awire_server.bindings import sse
+from a2awire_server.bindings.exchange import BodyReader, Disconnected, Exchange
+from a2awire_server.call import Call
+from a2awire_server.engine.streams import Event
+from a2awire_server.gate import Gate, as_a2a_error
+from a2awire_server.settings import Settings
+
+A2A_JSON = names.A2A_JSON.encode()
+JSON = b"application/json"
+
+_event_json = attrgetter("json")
+
+
+class Transcoder:
+    def __init__(self, settings: Settings, gate: Gate) -> None:
+        self._gate = gate
+        self._router = Router(METHODS)
+        self._bodies = BodyReader(settings)
+        self._keepalive = settings.keepalive
+
+    async def rest(self, exchange: Exchange, call: Call) -> None:
+        try:
+            with self._gate.observe(call):
+                method, variables = self._router.match(exchange.verb, exchange.path)
+                call.method = method.name
+                await self._gate.admit(call)
+                body = await self._bodies.read(exchange) if exchange.verb == "POST" else b""
+                request = bind_request(method, variables, _read_query(exchange, call), body)
+                del body  # a call can last for hours
+                response = await self._gate.invoke(method, request, call)
+                _echo_extensions(exchange, call)
+                if method.streams:
+                    await sse.write_events(
+                        exchange, response, self._keepalive, _event_json, errors.to_http
+                    )
+                    return
+                reply = codec.to_json(response)
+        except Disconnected:
+            return
+        except Exception as error:
+            await refuse_http(exchange, as_a2a_error(error))
+            return
+        await exchange.respond(200, A2A_JSON, reply)
+
+    async def jsonrpc(self, exchange: Exchange, call: Call, tenant: str) -> None:
+        request_id = b"null"
+
+        def failure(error: A2AError) -> dict[str, Any]:
+            identity = orjson.Fragment(request_id)
+            return {"jsonrpc": "2.0", "id": identity, "error": errors.to_jsonrpc(error)}
+
+        try:
+            with self._gate.observe(call):
+                await self._gate.admit(call)
+                envelope = codec.parse_json(await self._bodies.read(exchange))
+                request_id = _read_id(envelope)
+                method, request = _read_call(envelope, call)
+                del envelope  # a call can last for hours
+                if tenant:
+                    bind_variable(request, "tenant", tenant)
+                _read_query(exchange, call)
+                response = await self._gate.invoke(method, request, call)
+                _echo_extensions(exchange, call)
+                head = b'{"jsonrpc":"2.0","id":%b,"result":' % request_id
+                if method.streams:
+
+                    def encode(event: Event) -> bytes:
+                        if not call.legacy:
+                            return b"%b%b}" % (head, event.json)
+                        parsed, final = StreamResponse.FromString(event.wire), response.until
+                        result = legacy.write_event(parsed, event.stop >= final)
+                        return b"%b%b}" % (head, orjson.dumps(result))
+
+                    await sse.write_events(exchange, response, self._keepalive, encode, failure)
+                    return
+                result = (
+                    legacy.write_result(method, response)
+                    if call.legacy
+                    else codec.to_dict(response)
+                )
+                reply = b"%b%b}" % (head, orjson.dumps(result))
+        except Disconnected:
+            return
+        except Exception as raised:
+            error = as_a2a_error(raised)
+            at_the_door = error.jsonrpc_code == errors.JSONRPC_HTTP_REFUSAL
+            await exchange.refuse(
+                error, error.http_status if at_the_door else 200, JSON, failure(error)
+            )
+            return
+        await exchange.respond(200, JSON, reply)
+
+
+async def refuse_http(exchange: Exchange, error: A2AError) -> None:
+    await exchange.refuse(error, error.http_status, A2A_JSON, errors.to_http(error))
+
+
+def _read_query(exchange: Exchange, call: Call) -> str:
+    query = exchange.query
+    if query:
+        for name, value in parse_qsl(query):
+            if name.lower() == names.VERSION_HEADER:
+                call.headers.setdefault(names.VERSION_HEADER, value)
+    return query
+
+
+def _echo_extensions(exchange: Exchange, call: Call) -> None:
+    if call.extensions:
+        header = names.LEGACY_EXTENSIONS_HEADER if call.legacy else names.EXTENSIONS_HEADER
+        exchange.add_header(header, ",".join(sorted(call.extensions)))
+
+
+def _read_id(envelope: Any) -> bytes:
+    if not isinstance(envelope, dict):
+        raise InvalidRequest("the body must be one JSON-RPC request object; A2A has no batches")
+    request_id = envelope.get("id")
+    if type(request_id) not in (str, int, float, type(None)) or (
+        isinstance(request_id, float) and not math.isfinite(request_id)
+    ):
+        raise InvalidRequest.at("id", "must be a string or a number")
+    return json.dumps(request_id).encode()  # orjson refuses integers past 64 bits
+
+
+def _read_call(envelope: dict[str, Any], call: Call) -> tuple[Any, Any]:
+    name, params = envelope.get("method"), envelope.get("params")
+    if envelope.get("jsonrpc") != "2.0":
+        raise InvalidRequest.at("jsonrpc", 'must be "2.0"')
+    if not isinstance(name, str):
+        raise InvalidRequest.at("method", "must be a string")
+    call.legacy = name in legacy.METHODS
+    method = METHODS.get(legacy.METHODS.get(name, name))
+    if method is None:
+        raise MethodNotFound(f"no method {errors.quoted(name)}")
+    call.method = method.name
+    if not isinstance(params, dict | None):
+        raise InvalidArgument.at("params", "must be a JSON object")
+    if call.legacy:
+        return method, legacy.read_request(method, params)
+    return method, codec.from_dict(method.request, params or {})

@@ -1,0 +1,104 @@
+"""The Agent Card: the agent's own description, and what this server really offers."""
+
+import hashlib
+from collections.abc import Mapping
+from email.utils import formatdate
+from functools import lru_cache
+from typing import NamedTuple
+from urllib.parse import urlsplit
+
+import orjson
+
+from a2awire_protocol import AgentCard, legacy, names, signing
+from a2awire_server.agent import Agent, complete_card
+from a2awire_server.call import Call
+from a2awire_server.engine import functions
+from a2awire_server.security.authentication import Authenticator
+from a2awire_server.settings import Settings, SetupError, is_loopback, is_wildcard, join_address
+
+
+class Document(NamedTuple):
+    body: bytes
+    etag: str
+
+
+class Cards:
+    def __init__(
+        self, settings: Settings, agents: Mapping[str, Agent], authenticator: Authenticator
+    ) -> None:
+        self.grpc_port: int | None = None  # once it is bound
+        self.last_modified = formatdate(usegmt=True)
+        self.document = lru_cache(maxsize=256)(self._document)
+        self._settings = settings
+        self._agents = agents
+        self._authenticator = authenticator
+        self._key = _signing_key(settings)
+        if not authenticator.enabled and any(a.extended_card_function for a in agents.values()):
+            raise SetupError("an extended card needs authentication; set A2AWIRE_API_KEYS, for one")
+
+    def _document(self, tenant: str, base_url: str) -> Document:
+        body = orjson.dumps(legacy.card_fields(self._signed(self._build(tenant, base_url))))
+        return Document(body, f'"{hashlib.sha256(body).hexdigest()[:32]}"')
+
+    async def extended(self, call: Call) -> AgentCard:
+        card = self._build(call.owner.tenant, call.base_url)
+        if function := self._agents[call.owner.tenant].extended_card_function:
+            card = await functions.call(function, call.caller, card) or card
+        return self._signed(complete_card(card))
+
+    def _signed(self, card: AgentCard) -> AgentCard:
+        return signing.sign_card(card, self._key) if self._key else card
+
+    def _build(self, tenant: str, base_url: str) -> AgentCard:
+        agent, card = self._agents[tenant], AgentCard()
+        card.CopyFrom(agent.card)
+        for binding, url, version in (
+            (names.GRPC, self.grpc_address(base_url), names.VERSION),
+            (names.REST, base_url, names.VERSION),
+            (names.JSONRPC, base_url and f"{base_url}/", names.VERSION),
+            # 0.3 has no tenant field, so there the URL carries it.
+            (names.JSONRPC, base_url and f"{base_url}/{tenant}", names.LEGACY_VERSION),
+        ):
+            if url:
+                interface = card.supported_interfaces.add(url=url, protocol_binding=binding)
+                interface.protocol_version = version
+                interface.tenant = tenant if version == names.VERSION else ""
+        offers = card.capabilities
+        offers.streaming = offers.push_notifications = True
+        if agent.extended_card_function:
+            offers.extended_agent_card = True
+        if window := self._settings.dedupe_window:
+            offers.extensions.add(
+                uri=names.IDEMPOTENT_SEND,
+                description="A repeated send joins the first one's task.",
+                params={"windowSeconds": window},
+            )
+        self._authenticator.describe(card)
+        return card
+
+    def grpc_address(self, base_url: str) -> str | None:
+        """None where no address is known to work for someone who came by `base_url`."""
+        settings = self._settings
+        if settings.public_grpc or self.grpc_port is None:
+            return settings.public_grpc
+        host = urlsplit(base_url).hostname or "localhost"
+        if (settings.public_url or settings.trusted_proxy) and not is_loopback(host):
+            return None  # a proxy for HTTP says nothing of gRPC
+        # With TLS, the name that the caller used is the one that the certificate fits.
+        by_name = is_wildcard(settings.host) or settings.tls_cert
+        return join_address(host if by_name else settings.host, self.grpc_port)
+
+
+def _signing_key(settings: Settings) -> signing.Key | None:
+    if settings.signing_key is None:
+        return None
+    if settings.exposed and not settings.public_url:
+        raise SetupError(
+            "--signing-key needs --public-url, or a caller could choose what is signed"
+        )
+    try:
+        key = signing.load_key(settings.signing_key.read_bytes())
+        signing.sign_card(AgentCard(), key)
+    except (OSError, ValueError) as error:
+        raise SetupError(f"--signing-key: {error}") from None
+    return key

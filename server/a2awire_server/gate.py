@@ -1,0 +1,98 @@
+"""The one way in to the servicer. Every binding passes through it, so none can skip a check."""
+
+import logging
+import secrets
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+from a2awire_protocol import (
+    A2AError,
+    ExtensionSupportRequired,
+    Internal,
+    InvalidArgument,
+    PermissionDenied,
+    VersionNotSupported,
+    names,
+)
+from a2awire_protocol.errors import quoted
+from a2awire_protocol.routes import Method
+from a2awire_protocol.validation import validate
+from a2awire_server.agent import Agent
+from a2awire_server.call import Call
+from a2awire_server.security.authentication import Authenticator
+from a2awire_server.security.rates import RateLimiter
+from a2awire_server.settings import Settings
+from a2awire_server.stores.base import Owner
+
+log = logging.getLogger("a2awire.server")
+
+_UNOBSERVED = nullcontext()
+
+
+class Gate:
+    def __init__(
+        self,
+        settings: Settings,
+        agents: Mapping[str, Agent],
+        authenticator: Authenticator,
+        servicer: object,
+    ) -> None:
+        # A binding enters this around a whole call, refusals included.
+        self.observe: Callable[[Call], AbstractContextManager[None]] = lambda call: _UNOBSERVED
+        self._agents = agents
+        self._authenticator = authenticator
+        self._servicer = servicer
+        self._rates = RateLimiter(settings.rate_limit) if settings.rate_limit else None
+
+    async def admit(self, call: Call) -> None:
+        """Comes before the request is read, so that a stranger's bytes are never buffered."""
+        if self._authenticator.enabled:
+            await self._authenticator.identify(call)
+        if self._rates:
+            self._rates.take(call.caller.id or call.peer)
+
+    async def invoke(self, method: Method, request: Any, call: Call) -> Any:
+        """Gives the response message, or a Stream."""
+        if version := call.headers.get(names.VERSION_HEADER):
+            _check_version(version, call)
+        tenant, permitted = request.tenant, call.caller.tenants
+        if permitted is not None and tenant not in permitted:
+            raise PermissionDenied(f"these credentials are not for the tenant {quoted(tenant)}")
+        agent = self._agents.get(tenant)
+        if agent is None:
+            problem = f"{quoted(tenant)} is not served here" if tenant else "is required here"
+            raise InvalidArgument.at("tenant", problem)
+        call.owner = Owner(tenant, call.caller.id)
+        if agent.extensions:
+            _negotiate(agent, method, call)
+        validate(request)
+        return await getattr(self._servicer, method.name)(request, call)
+
+
+def as_a2a_error(error: Exception) -> A2AError:
+    """What a caller may be told of an exception."""
+    if isinstance(error, A2AError):
+        return error
+    reference = secrets.token_hex(6)
+    log.error("a call failed unexpectedly (reference %s)", reference, exc_info=error)
+    return Internal(f"internal error; reference {reference}")
+
+
+def _check_version(asked: str, call: Call) -> None:
+    spoken = names.LEGACY_VERSION if call.legacy else names.VERSION
+    if asked != spoken and names.major_minor(asked) != spoken:
+        raise VersionNotSupported(
+            f"this call belongs to A2A {spoken}, not {quoted(asked)}. The server speaks "
+            f"{names.VERSION} on every binding, and {names.LEGACY_VERSION} on JSON-RPC."
+        )
+
+
+def _negotiate(agent: Agent, method: Method, call: Call) -> None:
+    headers = (names.EXTENSIONS_HEADER, names.LEGACY_EXTENSIONS_HEADER)
+    asked = ",".join(call.headers.get(header, "") for header in headers)
+    call.extensions = agent.extensions.intersection(uri.strip() for uri in asked.split(","))
+    missing = agent.required_extensions - call.extensions
+    # The extended card is where a caller may learn of an extension in the first place.
+    if missing and method.name != "GetExtendedAgentCard":
+        raise ExtensionSupportRequired(f"A2A-Extensions must name {', '.join(sorted(missing))}")

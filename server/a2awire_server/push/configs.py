@@ -1,0 +1,137 @@
+"""Push configs: checked when they are registered, and sealed for the store."""
+
+import base64
+import hashlib
+import re
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cryptography.fernet import Fernet, InvalidToken, MultiFernet
+from yarl import URL
+
+from a2awire_protocol import (
+    Internal,
+    InvalidArgument,
+    SendMessageRequest,
+    TaskPushNotificationConfig,
+    TooMany,
+)
+from a2awire_server.call import Call
+from a2awire_server.engine.journal import not_found
+from a2awire_server.ids import new_id
+from a2awire_server.push.targets import Targets
+from a2awire_server.stores.base import Hook, Owner, Store
+
+# The first byte of a sealed config holds these flags. They are part of the store format.
+_ENCRYPTED, _LEGACY = 1, 2
+_HEADER_TEXT = re.compile(r"[ -~]{0,8192}")
+_SCHEME = re.compile(r"[\w.+-]{1,64}", re.ASCII)
+_MAX_URL = 8192
+
+
+class Webhook(NamedTuple):
+    config: TaskPushNotificationConfig
+    legacy: bool  # registered by a 0.3 caller, who expects 0.3 payloads
+
+
+class PushConfigs:
+    def __init__(self, store: Store) -> None:
+        self.targets = Targets(store.settings.webhook_allow)
+        self._store = store
+        self._limit = store.settings.max_push_configs
+        digests = [hashlib.sha256(key.encode()).digest() for key in store.settings.secret_key]
+        keys = [Fernet(base64.urlsafe_b64encode(digest)) for digest in digests]
+        self._cipher = MultiFernet(keys) if keys else None
+
+    async def inline(self, request: SendMessageRequest, call: Call) -> Hook:
+        """The hook to store together with a message."""
+        config, task_id = (
+            request.configuration.task_push_notification_config,
+            request.message.task_id,
+        )
+        hook = self._seal(config, call, "configuration.taskPushNotificationConfig.")
+        request.configuration.ClearField(
+            "task_push_notification_config"
+        )  # the agent sees no secret
+        if task_id:
+            others = [
+                other for other in await self._hooks(call.owner, task_id) if other.id != hook.id
+            ]
+            if len(others) >= self._limit:
+                raise self._too_many()
+        return hook
+
+    async def create(self, config: TaskPushNotificationConfig, call: Call) -> None:
+        if not config.task_id:
+            raise InvalidArgument.at("taskId", "is required")
+        if not await self._store.put_hook(call.owner, config.task_id, self._seal(config, call, "")):
+            await self._hooks(call.owner, config.task_id)
+            raise self._too_many()
+
+    async def delete(self, owner: Owner, task_id: str, config_id: str) -> None:
+        await self._hooks(owner, task_id)
+        await self._store.delete_hook(owner, task_id, config_id)
+
+    async def _hooks(self, owner: Owner, task_id: str) -> list[Hook]:
+        hooks = await self._store.hooks(owner, task_id)
+        if hooks is None:
+            raise not_found(task_id)
+        return hooks
+
+    async def of_task(self, owner: Owner, task_id: str) -> list[TaskPushNotificationConfig]:
+        configs = [self.unseal(hook).config for hook in sorted(await self._hooks(owner, task_id))]
+        for config in configs:
+            config.tenant, config.task_id = owner.tenant, task_id
+        return configs
+
+    def _too_many(self) -> TooMany:
+        return TooMany(f"a task has at most {self._limit} push configs; delete one first")
+
+    def _seal(self, config: TaskPushNotificationConfig, call: Call, path: str) -> Hook:
+        violations = [(path + field, problem) for field, problem in self._problems(config)]
+        if violations:
+            raise InvalidArgument.of(violations)
+        config.id = config.id or new_id()
+        body = config.SerializeToString()
+        flags = (_ENCRYPTED if self._cipher else 0) | (_LEGACY if call.legacy else 0)
+        return Hook(
+            config.id, bytes([flags]) + (self._cipher.encrypt(body) if self._cipher else body)
+        )
+
+    def unseal(self, hook: Hook) -> Webhook:
+        flags, body = hook.sealed[0], hook.sealed[1:]
+        if flags & _ENCRYPTED:
+            try:
+                if self._cipher is None:
+                    raise InvalidToken
+                body = self._cipher.decrypt(body)
+            except InvalidToken:
+                raise Internal("the server lacks the key that encrypted this push config") from None
+        return Webhook(TaskPushNotificationConfig.FromString(body), bool(flags & _LEGACY))
+
+    def _problems(self, config: TaskPushNotificationConfig) -> Iterator[tuple[str, str]]:
+        """No problem quotes a value: the URL too may hold a secret."""
+        try:
+            url = URL(config.url)  # the parser that the delivery will use
+            well_formed = url.scheme in ("http", "https") and url.raw_host and url.port
+        except ValueError:
+            well_formed = False
+        if not well_formed or len(config.url) > _MAX_URL or not config.url.isprintable():
+            yield "url", "must be an http or https URL"
+        elif not self.targets.permits_host(url.raw_host or ""):
+            yield (
+                "url",
+                "is a loopback, private or link-local address, which --webhook-allow must name",
+            )
+        elif (url.user or url.password) and config.HasField("authentication"):
+            yield "url", "cannot hold credentials when authentication is given too"
+        if config.HasField("authentication") and not _SCHEME.fullmatch(
+            config.authentication.scheme
+        ):
+            yield "authentication.scheme", "must be one word, such as Bearer"
+        for field, text in (
+            ("token", config.token),
+            ("authentication.credentials", config.authentication.credentials),
+        ):
+            if not _HEADER_TEXT.fullmatch(text):
+                yield field, "goes in a header, so it must be up to 8192 printable ASCII characters"

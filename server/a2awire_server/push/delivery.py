@@ -1,0 +1,186 @@
+"""Delivers events to webhooks: at least once, and in order for each."""
+
+import asyncio
+import contextlib
+import logging
+import socket
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+import orjson
+from yarl import URL
+
+from a2awire_protocol import A2AError, StreamResponse, TaskFold, legacy, names, to_json
+from a2awire_server.engine.reading import fold_events
+from a2awire_server.ids import new_id
+from a2awire_server.push.configs import PushConfigs, Webhook
+from a2awire_server.stores.base import Claim, Store, StoreError, Want, is_answer, is_artifact
+
+log = logging.getLogger("a2awire.push")
+
+TIMEOUT_SECONDS = 10
+FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 0.25, 300
+_AT_ONCE = 1000
+_EVENTS_PER_READ = 64
+_POLL_SECONDS = 1
+_CLAIM_GAP_SECONDS = 0.005
+_FLUSH_SECONDS = 2
+
+
+class Pusher:
+    """Each webhook with work has a coroutine of its own. One that must wait has none."""
+
+    def __init__(self, store: Store, configs: PushConfigs) -> None:
+        self._store = store
+        self._configs = configs
+        self._lease = store.settings.lease
+        self._due = asyncio.Event()
+        self._workers: set[asyncio.Task[None]] = set()
+        store.on_delivery_due = self._due.set
+
+    async def start(self) -> None:
+        self._guarded = _session(socket_factory=self._checked_socket)
+        self._trusting = _session()  # for hosts that --webhook-allow names
+        self._claiming = asyncio.create_task(self._claim_forever())
+
+    async def stop(self) -> None:
+        self._claiming.cancel()
+        with contextlib.suppress(StoreError, TimeoutError):
+            async with asyncio.timeout(_FLUSH_SECONDS):
+                while await self._claim() or self._workers:
+                    await asyncio.wait(self._workers, return_when=asyncio.FIRST_COMPLETED)
+        for worker in self._workers:
+            worker.cancel()
+        await asyncio.gather(self._claiming, *self._workers, return_exceptions=True)
+        await self._guarded.close()
+        await self._trusting.close()
+
+    def _checked_socket(self, address_info: Any) -> socket.socket:
+        # On the address that is really used, so that a name cannot change after it was checked.
+        family, kind, protocol, _, address = address_info
+        if not self._configs.targets.permits_address(address[0]):
+            raise PermissionError(f"{address[0]} is internal, and --webhook-allow does not name it")
+        return socket.socket(family, kind, protocol)
+
+    async def _claim_forever(self) -> None:
+        while True:
+            self._due.clear()
+            with contextlib.suppress(StoreError):
+                await self._claim()
+            await asyncio.sleep(_CLAIM_GAP_SECONDS)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_POLL_SECONDS):
+                    await self._due.wait()
+
+    async def _claim(self) -> bool:
+        claims = await self._store.claim_hooks(new_id(), _AT_ONCE - len(self._workers))
+        for claim in claims:
+            worker = asyncio.create_task(self._work(claim))
+            self._workers.add(worker)
+            worker.add_done_callback(self._workers.discard)
+        return bool(claims)
+
+    async def _work(self, claim: Claim) -> None:
+        try:
+            delay = await self._deliver_backlog(claim)
+        except StoreError:
+            return  # the claim lapses, and is taken again
+        except Exception:
+            log.exception("unexpected failure in a webhook of task %s", claim.task_id)
+            return
+        asyncio.get_running_loop().call_later(delay, self._due.set)
+
+    async def _deliver_backlog(self, claim: Claim) -> float:
+        """Returns the time after which this webhook may have work again."""
+        try:
+            webhook = self._configs.unseal(claim.hook)
+        except A2AError as error:
+            log.error("a webhook of task %s must wait: %s", claim.task_id, error)
+            await self._store.update_claim(claim, LAST_RETRY_SECONDS)
+            return LAST_RETRY_SECONDS
+        snapshot = await self._task_so_far(claim) if webhook.legacy else None
+        while True:
+            want = Want(claim.owner, claim.task_id, claim.delivered, _EVENTS_PER_READ)
+            [owed] = await self._store.read([want])
+            if owed is None:
+                await self._store.update_claim(claim, 0)
+                return 0
+            for event in owed.events:
+                body = _payload(event, snapshot)
+                if body and (problem := await self._post_holding(claim, webhook, body)):
+                    claim = claim._replace(failures=claim.failures + 1)
+                    if (delay := self._back_off(claim, webhook, problem)) is not None:
+                        await self._store.update_claim(claim, delay)
+                        return delay
+                elif body:
+                    claim = claim._replace(failures=0)
+                claim = claim._replace(delivered=claim.delivered + 1)
+                if body and not await self._store.update_claim(claim, self._lease):
+                    return 0  # deleted, replaced, or taken by another replica
+
+    async def _task_so_far(self, claim: Claim) -> TaskFold:
+        [whole] = await self._store.read([Want(claim.owner, claim.task_id)])
+        return await fold_events(whole.events[: claim.delivered] if whole else [])
+
+    def _back_off(self, claim: Claim, webhook: Webhook, problem: str) -> float | None:
+        """None gives this event up. Later ones then get one try each, until one gets through."""
+        about = (claim.delivered + 1, claim.task_id, URL(webhook.config.url).raw_host, problem)
+        if claim.failures >= self._store.settings.webhook_attempts:
+            log.error("gave up on event %d of task %s for the webhook at %s: %s", *about)
+            return None
+        if claim.failures == 1:
+            log.warning("will retry event %d of task %s for the webhook at %s: %s", *about)
+        return min(FIRST_RETRY_SECONDS * 2.0 ** min(claim.failures - 1, 20), LAST_RETRY_SECONDS)
+
+    async def _post_holding(self, claim: Claim, webhook: Webhook, body: bytes) -> str | None:
+        """Posts, and keeps the claim for as long as that takes."""
+        post = asyncio.create_task(self._post(claim, webhook, body))
+        try:
+            while not (await asyncio.wait([post], timeout=self._lease / 3))[0]:
+                await self._store.update_claim(claim, self._lease)
+            return post.result()
+        finally:
+            post.cancel()
+
+    async def _post(self, claim: Claim, webhook: Webhook, body: bytes) -> str | None:
+        """Returns what went wrong, in words that hold no part of the URL or its secrets."""
+        config, url = webhook.config, URL(webhook.config.url)
+        headers = {
+            "content-type": "application/json" if webhook.legacy else names.A2A_JSON,
+            names.DELIVERY_ID_HEADER: f"{claim.task_id}:{quote(config.id)}:{claim.delivered + 1}",
+        }
+        if config.token:
+            headers[names.PUSH_TOKEN_HEADER] = config.token
+        if scheme := config.authentication.scheme:
+            headers["authorization"] = f"{scheme} {config.authentication.credentials}".strip()
+        named = (url.raw_host or "").rstrip(".") in self._configs.targets.names
+        session = self._trusting if named else self._guarded
+        try:
+            async with session.post(
+                url, data=body, headers=headers, allow_redirects=False
+            ) as reply:
+                return None if 200 <= reply.status < 300 else f"HTTP status {reply.status}"
+        except aiohttp.ClientConnectorError as error:
+            return str(error.os_error)
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            return type(error).__name__
+
+
+def _session(**options: Any) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, **options),
+        timeout=aiohttp.ClientTimeout(TIMEOUT_SECONDS),
+        cookie_jar=aiohttp.DummyCookieJar(),  # one caller's cookie must not go out for another
+    )
+
+
+def _payload(wire: bytes, snapshot: TaskFold | None) -> bytes | None:
+    event = StreamResponse.FromString(wire)
+    if snapshot is None:
+        return None if is_answer(wire) else to_json(event)
+    # 0.3 posts the whole task, so one for each chunk would cost the square of the task's size.
+    snapshot.apply(event)
+    if is_answer(wire) or is_artifact(wire):
+        return None
+    return orjson.dumps(legacy.write_task(snapshot.task))

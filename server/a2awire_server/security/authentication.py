@@ -1,0 +1,174 @@
+"""Turns a call's credentials into a Caller, and tells the card what is enforced."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cryptography import x509
+
+from a2awire_protocol import (
+    AgentCard,
+    APIKeySecurityScheme,
+    HTTPAuthSecurityScheme,
+    OpenIdConnectSecurityScheme,
+    PermissionDenied,
+    SecurityScheme,
+    Unauthenticated,
+)
+from a2awire_protocol.names import API_KEY_HEADER
+from a2awire_protocol.validation import MAX_ID_LENGTH
+from a2awire_server.call import ANONYMOUS, Call, Caller
+from a2awire_server.engine import functions
+from a2awire_server.security.tokens import TokenVerifier, discovery_url
+from a2awire_server.settings import Settings, SetupError
+
+# Given the headers; returns a Caller or a name, or None if it finds no one. May be async.
+Authenticate = Callable[[Mapping[str, str]], Any]
+
+_BEARER = SecurityScheme(http_auth_security_scheme=HTTPAuthSecurityScheme(scheme="Bearer"))
+
+
+class Authenticator:
+    def __init__(
+        self, settings: Settings, function: Authenticate | None, scheme: SecurityScheme | None
+    ) -> None:
+        self._settings = settings
+        self._function = function
+        self._scheme = scheme or _BEARER
+        # By digest, so that the time of a lookup says nothing about a key.
+        self._keys = {_digest(key): Caller(name, method="key") for name, key in settings.api_keys}
+        if len(self._keys) < len(settings.api_keys):
+            raise SetupError("A2AWIRE_API_KEYS: the same key is given twice")
+        issuer = settings.jwt_issuer
+        self._tokens = TokenVerifier(issuer, settings) if issuer else None
+        self.by_header = bool(self._keys or self._tokens or function)
+        self.enabled = self.by_header or bool(settings.client_ca)
+        self._tenants: dict[str, set[str]] = {}
+        for name, tenant in settings.caller_tenant:
+            self._tenants.setdefault(name, set()).add(tenant)
+        own_header = self._scheme.api_key_security_scheme.name.lower()
+        self._credential_headers = {"authorization", API_KEY_HEADER, own_header or "authorization"}
+        self._secret_headers = self._credential_headers | {"cookie", "proxy-authorization"}
+        self._refuse_unenforced()
+
+    def _refuse_unenforced(self) -> None:
+        """A setting that would silently protect nothing is a mistake."""
+        s = self._settings
+        if (s.jwt_audience or s.jwks_url or s.tenant_claim) and not self._tokens:
+            raise SetupError("--jwt-audience, --jwks-url and --tenant-claim need --jwt-issuer")
+        if s.require_scope and not (self._tokens or self._function):
+            raise SetupError("--require-scope needs --jwt-issuer or an authenticate function")
+        if s.caller_tenant and not self.enabled:
+            raise SetupError("--caller-tenant needs authentication")
+        if s.allow_anonymous and (s.client_ca or s.caller_tenant or s.tenant_claim):
+            raise SetupError(
+                "--allow-anonymous would undo --client-ca, --caller-tenant and --tenant-claim"
+            )
+        if s.exposed and not self.enabled and not s.allow_anonymous:
+            raise SetupError(
+                "this server would be reachable from other machines with no authentication. Set "
+                "A2AWIRE_API_KEYS, --jwt-issuer or --client-ca, or else pass --allow-anonymous."
+            )
+
+    async def identify(self, call: Call) -> None:
+        """Sets `call.caller`, and takes the credentials out of `call.headers`."""
+        if self._settings.client_ca and not call.certificate:
+            raise Unauthenticated("a client certificate is required")
+        if self.by_header:
+            caller = await self._from_headers(call.headers)
+        else:
+            caller = _from_certificate(call.certificate or b"")
+        for name in self._secret_headers:
+            call.headers.pop(name, None)
+        if caller and not (0 < len(caller.name) <= MAX_ID_LENGTH and caller.name.isprintable()):
+            raise Unauthenticated(f"a caller's name is 1 to {MAX_ID_LENGTH} printable characters")
+        # Keys and certificates are made for this server alone, and have no scopes.
+        if caller and caller.method not in ("key", "cert"):
+            missing = [
+                scope for scope in self._settings.require_scope if scope not in caller.scopes
+            ]
+            if missing:
+                needed = " ".join(missing)
+                raise PermissionDenied(f"missing scope: {needed}", metadata={"scope": needed})
+        if limit := self._tenants.get(caller.name):
+            tenants = frozenset(limit if caller.tenants is None else limit & caller.tenants)
+            caller = dataclasses.replace(caller, tenants=tenants)
+        call.caller = caller
+
+    async def _from_headers(self, headers: dict[str, str]) -> Caller:
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        token = token.strip() if scheme.lower() == "bearer" else ""
+        for key in (headers.get(API_KEY_HEADER), token):
+            if key and (caller := self._keys.get(_digest(key))):
+                return caller
+        refusal = None
+        if token and self._tokens:
+            try:
+                return await self._tokens.verify(token)
+            except Unauthenticated as error:
+                refusal = error
+        if self._function and (found := await functions.call(self._function, dict(headers))):
+            if not isinstance(found, Caller | str):
+                raise TypeError("authenticate must return a Caller, a name or None")
+            return found if isinstance(found, Caller) else Caller(found)
+        if any(headers.get(name) for name in self._credential_headers):
+            raise refusal or Unauthenticated("the credentials are not valid")
+        if self._settings.allow_anonymous:
+            return ANONYMOUS
+        raise Unauthenticated("credentials are required; the agent card says which")
+
+    def describe(self, card: AgentCard) -> None:
+        settings = self._settings
+        scopes = list(settings.require_scope)
+        choices: list[tuple[str, SecurityScheme, list[str]]] = []
+        if self._keys:
+            key = APIKeySecurityScheme(location="header", name="X-API-Key")
+            choices.append(("apiKey", SecurityScheme(api_key_security_scheme=key), []))
+            choices.append(("bearer", _BEARER, []))
+        if settings.jwt_issuer and settings.jwks_url:
+            bearer = HTTPAuthSecurityScheme(scheme="Bearer", bearer_format="JWT")
+            choices.append(("jwt", SecurityScheme(http_auth_security_scheme=bearer), scopes))
+        elif settings.jwt_issuer:
+            oidc = OpenIdConnectSecurityScheme(
+                open_id_connect_url=discovery_url(settings.jwt_issuer)
+            )
+            choices.append(("oidc", SecurityScheme(open_id_connect_security_scheme=oidc), scopes))
+        if self._function:
+            choices.append(("custom", self._scheme, scopes))
+        for name, scheme, needed in choices:
+            card.security_schemes[name].CopyFrom(scheme)
+            card.security_requirements.add().schemes[name].list.extend(needed)
+        if settings.client_ca:
+            card.security_schemes["mtls"].mtls_security_scheme.description = "A client certificate."
+            for requirement in card.security_requirements[:] or [card.security_requirements.add()]:
+                requirement.schemes["mtls"].SetInParent()
+        elif choices and settings.allow_anonymous:
+            card.security_requirements.add()  # as in OpenAPI, an empty one makes the rest optional
+
+
+def challenge(error: Unauthenticated | PermissionDenied) -> str:
+    """The value of WWW-Authenticate (RFC 6750)."""
+    if isinstance(error, Unauthenticated):
+        return 'Bearer realm="a2a"'
+    scope = error.metadata.get("scope", "")
+    named = f', scope="{scope}"' if scope.isascii() and scope.isprintable() and scope else ""
+    return f'Bearer realm="a2a", error="insufficient_scope"{named}'
+
+
+def _digest(key: str) -> bytes:
+    return hashlib.sha256(key.encode()).digest()
+
+
+def _from_certificate(der: bytes) -> Caller:
+    certificate = x509.load_der_x509_certificate(der)
+    # The whole subject: two departments may each have an "admin". SPIFFE uses a URI instead.
+    subject = certificate.subject.rfc4514_string()
+    uris = [
+        uri
+        for extension in certificate.extensions
+        if isinstance(extension.value, x509.SubjectAlternativeName)
+        for uri in extension.value.get_values_for_type(x509.UniformResourceIdentifier)
+        if uri.startswith("spiffe://")
+    ]
+    return Caller(uris[0] if uris else subject, {"subject": subject}, method="cert")

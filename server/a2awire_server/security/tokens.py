@@ -1,0 +1,141 @@
+"""Verifies OAuth2 and OIDC bearer JWTs against their issuer's published keys."""
+
+import asyncio
+import contextlib
+import logging
+import math
+import time
+from typing import Any
+from urllib.parse import urlsplit
+
+import aiohttp
+from joserfc import jwk, jws, jwt
+from joserfc.errors import JoseError
+
+from a2awire_protocol import Unauthenticated, Unavailable
+from a2awire_server.call import Caller
+from a2awire_server.settings import Settings, SetupError, is_loopback
+
+log = logging.getLogger("a2awire.auth")
+
+# No HMAC and no "none": a token must not choose a way round the issuer's private key.
+ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
+ALGORITHMS += ["EdDSA", "Ed25519"]
+DISCOVERY_PATH = "/.well-known/openid-configuration"
+CLOCK_SKEW = 30
+FRESH_SECONDS = 600
+# An unknown key id asks for a new fetch, and anyone can make one up.
+REFETCH_GAP_SECONDS = 5
+_USABLE_SECONDS = 86400  # while the issuer is down
+_MALFORMED = (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
+
+
+class TokenVerifier:
+    def __init__(self, issuer: str, settings: Settings) -> None:
+        if not settings.jwt_audience:
+            raise SetupError("--jwt-issuer needs --jwt-audience, or any token of its would pass")
+        try:
+            _require_tls(settings.jwks_url or issuer)
+        except ValueError as error:
+            raise SetupError(str(error)) from None
+        self._issuer = issuer
+        self._settings = settings
+        self._claims = jwt.JWTClaimsRegistry(
+            now=lambda: int(time.time()),
+            leeway=CLOCK_SKEW,
+            iss={"essential": True, "value": issuer},
+            aud={"essential": True, "value": settings.jwt_audience},
+            exp={"essential": True},
+        )
+        # Issuers add header members of their own, such as a nonce or a certificate chain.
+        self._registry = jws.JWSRegistry(algorithms=ALGORITHMS, strict_check_header=False)
+        self._registry.max_header_length = 16384
+        self._keys: list[jwk.Key] = []
+        self._fetched = self._tried = -math.inf
+        self._fetch: asyncio.Task[None] | None = None
+
+    async def verify(self, token: str) -> Caller:
+        try:
+            key_id = (
+                jws.extract_compact(token.encode(), registry=self._registry).headers().get("kid")
+            )
+        except _MALFORMED:
+            raise Unauthenticated("the bearer token is not valid") from None
+        for key in await self._keys_for(key_id):
+            try:
+                claims = jwt.decode(token, key, registry=self._registry).claims
+            except _MALFORMED:
+                continue
+            return self._caller(claims)
+        raise Unauthenticated("the bearer token is not signed by its issuer")
+
+    def _caller(self, claims: dict[str, Any]) -> Caller:
+        try:
+            self._claims.validate(claims)
+        except JoseError as error:
+            raise Unauthenticated(f"the bearer token is refused: {error.description}") from None
+        name = claims.get("sub") or claims.get("client_id")
+        if not isinstance(name, str):
+            raise Unauthenticated("the bearer token names no subject")
+        scope = claims.get("scope") or claims.get("scp")
+        scopes = _strings(scope.split() if isinstance(scope, str) else scope)
+        claim = self._settings.tenant_claim
+        return Caller(name, claims, scopes, _strings(claims.get(claim)) if claim else None, "jwt")
+
+    async def _keys_for(self, key_id: Any) -> list[jwk.Key]:
+        def usable() -> list[jwk.Key]:
+            expired = time.monotonic() - self._fetched > _USABLE_SECONDS
+            return [] if expired else [key for key in self._keys if key_id in (None, key.kid)]
+
+        now = time.monotonic()
+        wanted = not usable() or now - self._fetched > FRESH_SECONDS
+        if wanted and not self._fetch and now - self._tried >= REFETCH_GAP_SECONDS:
+            self._fetch = asyncio.create_task(self._refresh())
+        if self._fetch and not usable():
+            await asyncio.shield(self._fetch)
+        if not usable() and self._tried > self._fetched:
+            raise Unavailable("the token issuer's keys cannot be fetched", retry_after=5)
+        return usable()
+
+    async def _refresh(self) -> None:
+        try:
+            async with aiohttp.ClientSession(
+                timeout=aiohttp.ClientTimeout(10), raise_for_status=True, trust_env=True
+            ) as session:
+                url = self._settings.jwks_url
+                if not url:
+                    url = (await _get(session, discovery_url(self._issuer)))["jwks_uri"]
+                keys = []
+                for member in (await _get(session, url))["keys"]:
+                    with contextlib.suppress(*_MALFORMED):  # a kind of key that is new to us
+                        keys.append(jwk.import_key(member))
+            self._keys = keys
+            self._fetched = self._tried = time.monotonic()
+        except (aiohttp.ClientError, TimeoutError, *_MALFORMED) as error:
+            self._tried = time.monotonic()
+            log.error(
+                "cannot fetch the keys of %s: %s %s", self._issuer, type(error).__name__, error
+            )
+        finally:
+            self._fetch = None
+
+
+def discovery_url(issuer: str) -> str:
+    return issuer.rstrip("/") + DISCOVERY_PATH
+
+
+async def _get(session: aiohttp.ClientSession, url: str) -> Any:
+    _require_tls(url)
+    async with session.get(url, allow_redirects=False) as response:
+        return await response.json(content_type=None)
+
+
+def _require_tls(url: str) -> None:
+    address = urlsplit(url)
+    if address.scheme != "https" and not is_loopback(address.hostname or ""):
+        raise ValueError(f"a token issuer's keys must come over https, not from {url}")
+
+
+def _strings(claim: Any) -> frozenset[str]:
+    items = claim if isinstance(claim, list) else [claim]
+    return frozenset(item for item in items if isinstance(item, str))

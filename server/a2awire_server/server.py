@@ -1,0 +1,261 @@
+"""The server: puts the pieces together, starts them in order, and stops them in reverse."""
+
+import asyncio
+import contextlib
+import errno
+import logging
+import re
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Mapping
+from typing import Any, Self
+
+from a2awire_protocol import SecurityScheme
+from a2awire_server import telemetry
+from a2awire_server.agent import Agent, slug
+from a2awire_server.banner import banner
+from a2awire_server.bindings.exchange import Receive, Scope, Send
+from a2awire_server.bindings.grpc import GrpcListener
+from a2awire_server.bindings.http import RESERVED_NAMES, HttpApp
+from a2awire_server.bindings.http_listener import HttpListener, tls_context
+from a2awire_server.bindings.origins import Origins
+from a2awire_server.card import Cards
+from a2awire_server.engine.engine import Engine
+from a2awire_server.gate import Gate
+from a2awire_server.logs import configure_logging
+from a2awire_server.push.configs import PushConfigs
+from a2awire_server.push.delivery import Pusher
+from a2awire_server.security.authentication import Authenticate, Authenticator
+from a2awire_server.servicer import Servicer
+from a2awire_server.settings import Settings, SetupError, flag_of, is_wildcard, join_address
+from a2awire_server.stores import make_store
+from a2awire_server.stores.base import StoreError
+
+log = logging.getLogger("a2awire.server")
+
+_TENANT = re.compile(r"[A-Za-z0-9][\w.-]{0,63}", re.ASCII)
+
+
+class Server:
+    """Serves an agent, or a mapping of tenants to agents. `settings` are those of `Settings`.
+
+    Use `run()` as a program's main loop, `async with` inside one, or mount `app`.
+    """
+
+    def __init__(
+        self,
+        agents: Agent | Mapping[str, Agent],
+        *,
+        authenticate: Authenticate | None = None,
+        security_scheme: SecurityScheme | None = None,
+        **settings: Any,
+    ) -> None:
+        self.settings = Settings.load(settings)
+        self.url: str | None = None  # these two are set once their ports are open
+        self.grpc_address: str | None = None
+        self._agents = _by_tenant(agents, self.settings)
+        self._port_given = "port" in settings
+        self._mounted = False
+        self._tls = tls_context(self.settings)
+        name = agents.card.name if isinstance(agents, Agent) else "agents"
+        self._name = slug(name)
+        self._store_location = self.settings.store or f"sqlite:.a2awire/{self._name}.db"
+        self._authenticator = Authenticator(self.settings, authenticate, security_scheme)
+        self._cards = Cards(self.settings, self._agents, self._authenticator)
+        self._running: contextlib.AsyncExitStack | None = None
+        self._starting = asyncio.Lock()
+
+    async def __aenter__(self) -> Self:
+        await self._start(listen=True)
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        running, self._running = self._running, None
+        if running:
+            await running.aclose()
+
+    async def resume(self, task_id: str) -> None:
+        """Calls the agent again for a paused task, as when its authorization has come."""
+        await self._start(listen=False)
+        await self._engine.resume(task_id)
+
+    @property
+    def app(self) -> Any:
+        """The ASGI app. Once it is taken, the server opens no HTTP port unless `port` was given."""
+        self._mounted = True
+        return _AsgiApp(self)
+
+    def run(self) -> None:
+        """Serves until SIGTERM or Ctrl-C, and then drains. A second signal cuts the drain short."""
+        configure_logging(self.settings.log_format)
+        loop_factory = None
+        if sys.platform != "win32":
+            import resource
+
+            import uvloop
+
+            loop_factory = uvloop.new_event_loop
+            # Each HTTP stream takes a file descriptor, and the usual soft limit is 1024.
+            with contextlib.suppress(ValueError, OSError):
+                hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+                resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        # Not closed: that would wait without end for an agent that ignores its cancellation.
+        asyncio.Runner(loop_factory=loop_factory).run(self._serve_until_signal())
+
+    async def _serve_until_signal(self) -> None:
+        stop, loop = asyncio.Event(), asyncio.get_running_loop()
+
+        def on_signal(*_: object) -> None:
+            loop.call_soon_threadsafe(lambda: (self._hurry if stop.is_set() else stop).set())
+
+        async with self:
+            if threading.current_thread() is threading.main_thread():
+                for number in (signal.SIGINT, signal.SIGTERM):
+                    signal.signal(number, on_signal)
+            self._announce()
+            await stop.wait()
+
+    def _announce(self) -> None:
+        settings = self.settings
+        if settings.log_format == "json":
+            log.info("serving HTTP at %s and gRPC at %s", self.url, self.grpc_address)
+            return
+        names = {tenant: agent.card.name for tenant, agent in self._agents.items()}
+        store = "PostgreSQL" if self._engine.store.shared else self._store_location  # no password
+        token = self._authenticator.by_header and not settings.allow_anonymous
+        print(banner(settings, names, store, self.url, self.grpc_address, token), flush=True)
+
+    async def _start(self, listen: bool) -> None:
+        async with self._starting:
+            if self._running:
+                return
+            async with contextlib.AsyncExitStack() as stack:
+                await self._start_parts(stack, listen)
+                self._running = stack.pop_all()
+
+    async def _start_parts(self, stack: contextlib.AsyncExitStack, listen: bool) -> None:
+        settings = self.settings
+        # Ports first: a second server must leave before it touches the first one's tasks.
+        sockets = {}
+        for name in ("port", "grpc_port") if listen else ():
+            wanted = name != "port" or self._port_given or not self._mounted
+            if wanted and getattr(settings, name) is not None:
+                sockets[name] = stack.enter_context(_bind(settings, name))
+
+        store = make_store(self._store_location, settings)
+        stack.push_async_callback(store.close)
+        await store.open()
+        self._hurry = asyncio.Event()
+        self._engine = engine = Engine(store, self._agents)
+        configs = PushConfigs(store)
+        servicer = Servicer(self._agents, engine, configs, self._cards)
+        gate = Gate(settings, self._agents, self._authenticator, servicer)
+        origins = Origins(settings, self._authenticator.enabled)
+        self._http = HttpApp(settings, self._agents, gate, self._cards, origins, self._unready)
+        if telemetry.is_wanted(settings):
+            observer = telemetry.Telemetry(settings, self._name, gate, engine)
+            stack.push_async_callback(observer.stop)
+            if settings.prometheus:
+                self._http.serve_metrics(observer.render_prometheus)
+
+        pusher = Pusher(store, configs)
+        await pusher.start()
+        stack.push_async_callback(pusher.stop)
+        stack.push_async_callback(engine.stop)
+        try:
+            await engine.start()
+        except StoreError:
+            raise SetupError(f"cannot use the store: {store.fault}") from None
+        await self._listen(stack, sockets, gate)
+        # Registered last, so it runs first: callers are still answered during the drain.
+        stack.push_async_callback(engine.drain, self._hurry)
+
+    async def _listen(
+        self, stack: contextlib.AsyncExitStack, sockets: dict[str, socket.socket], gate: Gate
+    ) -> None:
+        settings = self.settings
+        host = "localhost" if is_wildcard(settings.host) else settings.host
+        if http_socket := sockets.get("port"):
+            scheme = "https" if self._tls else "http"
+            self.url = f"{scheme}://{join_address(host, http_socket.getsockname()[1])}"
+        if placeholder := sockets.get("grpc_port"):
+            address = placeholder.getsockname()[:2]
+            grpc_listener = GrpcListener(settings, gate, lambda: not self._unready())
+            grpc_listener.base_url = settings.public_url or self.url or ""
+            stack.push_async_callback(grpc_listener.stop)
+            placeholder.close()  # gRPC binds for itself, but says much and little if it cannot
+            port = await grpc_listener.start(address[0], settings.grpc_port or 0)
+            self._cards.grpc_port, self.grpc_address = port, join_address(host, port)
+            self._cards.document.cache_clear()
+        if http_socket:
+            http_listener = HttpListener(settings, self._http, self._tls)
+            await http_listener.start(http_socket)
+            stack.push_async_callback(http_listener.stop)
+
+    def _unready(self) -> str | None:
+        if self._engine.intake.closed:
+            return "shutting down"
+        return "the task store is unavailable" if self._engine.store.fault else None
+
+
+class _AsgiApp:
+    """Starts the server by the lifespan protocol, or else at the first request.
+
+    A mounted app is told nothing of its host's lifespan. To drain at shutdown, the host enters
+    `async with server` in its own.
+    """
+
+    def __init__(self, server: Server) -> None:
+        self._server = server
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        server = self._server
+        if scope["type"] == "http":
+            if not server._running:
+                await server._start(listen=False)
+            await server._http(scope, receive, send)
+        elif scope["type"] == "lifespan":
+            await receive()
+            try:
+                await server._start(listen=True)
+            except SetupError as error:
+                await send({"type": "lifespan.startup.failed", "message": str(error)})
+                return
+            await send({"type": "lifespan.startup.complete"})
+            await receive()
+            await server.__aexit__()
+            await send({"type": "lifespan.shutdown.complete"})
+        else:
+            await send({"type": "websocket.close"})
+
+
+def _by_tenant(agents: Agent | Mapping[str, Agent], settings: Settings) -> dict[str, Agent]:
+    if isinstance(agents, Mapping):
+        if settings.tenant:
+            raise SetupError("--tenant is for one agent; several already have a tenant each")
+        mapping = dict(agents)
+    else:
+        mapping = dict.fromkeys(settings.tenant or [""], agents)
+    if not mapping or not all(isinstance(agent, Agent) for agent in mapping.values()):
+        raise SetupError("a server needs a function with @agent, or a mapping of tenants to them")
+    for tenant in mapping:
+        if tenant and (tenant in RESERVED_NAMES or not _TENANT.fullmatch(tenant)):
+            raise SetupError(
+                f"{tenant!r} cannot be a tenant: use up to 64 letters, digits, '.', '_' and '-', "
+                f"and none of {', '.join(sorted(RESERVED_NAMES))}"
+            )
+    return mapping
+
+
+def _bind(settings: Settings, name: str) -> socket.socket:
+    host, port = settings.host, getattr(settings, name)
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+    except OSError as error:
+        where = join_address(host, port)
+        if error.errno == errno.EADDRINUSE:
+            raise SetupError(f"{where} is already in use; choose another {flag_of(name)}") from None
+        raise SetupError(f"cannot listen on {where}: {error.strerror}") from None

@@ -1,0 +1,163 @@
+"""The A2A service: one method for each RPC of the proto, whichever binding carried the call.
+
+The gate has authenticated the caller, and checked the request against the proto's rules.
+"""
+
+from collections.abc import Mapping
+from contextlib import aclosing
+from typing import Any
+
+from google.protobuf.empty_pb2 import Empty
+
+import a2awire_protocol as a2a
+from a2awire_protocol.errors import quoted
+from a2awire_protocol.fold import copy_task
+from a2awire_protocol.parts import accepts, media_type_of
+from a2awire_server.agent import Agent
+from a2awire_server.call import Call
+from a2awire_server.card import Cards
+from a2awire_server.engine.engine import Engine
+from a2awire_server.engine.live import LiveTask
+from a2awire_server.engine.reading import read_tasks
+from a2awire_server.engine.streams import Stop, Stream
+from a2awire_server.paging import read_token, write_token
+from a2awire_server.push.configs import PushConfigs
+from a2awire_server.settings import MIB
+from a2awire_server.stores.base import Query
+
+_DEFAULT_PAGE_SIZE = 50
+# A page ends early once it is this large.
+_PAGE_BYTES = 32 * MIB
+
+
+class Servicer:
+    def __init__(
+        self, agents: Mapping[str, Agent], engine: Engine, push: PushConfigs, cards: Cards
+    ) -> None:
+        self._agents = agents
+        self._engine = engine
+        self._push = push
+        self._cards = cards
+        self._settings = engine.store.settings
+
+    async def SendMessage(
+        self, request: a2a.SendMessageRequest, call: Call
+    ) -> a2a.SendMessageResponse:
+        accepted = await self._accept(request, call)
+        if isinstance(accepted, a2a.Message):
+            return a2a.SendMessageResponse(message=accepted)
+        try:
+            options = request.configuration
+            if not options.return_immediately:
+                await self._engine.wait(accepted)
+            response = a2a.SendMessageResponse()
+            copy_task(accepted.fold.task, response.task, _history_length(options))
+            return response
+        finally:
+            self._engine.journal.unpin(accepted)
+
+    async def SendStreamingMessage(self, request: a2a.SendMessageRequest, call: Call) -> Stream:
+        self._engine.check_stream_room()
+        history_length = _history_length(request.configuration)
+        return await self._engine.stream(self._accept(request, call), Stop.PAUSE, history_length)
+
+    async def _accept(self, request: a2a.SendMessageRequest, call: Call) -> LiveTask | a2a.Message:
+        agent, message = self._agents[request.tenant], request.message
+        if message.role != a2a.Role.ROLE_USER:
+            raise a2a.InvalidArgument.at("message.role", "must be ROLE_USER in a caller's message")
+        if len(message.parts) > self._settings.max_parts:
+            raise a2a.TooLarge(f"message.parts: the limit is {self._settings.max_parts:,} parts")
+        for index, part in enumerate(message.parts[:]):
+            if not accepts(agent.input_modes, media_type := media_type_of(part)):
+                field = f"message.parts[{index}]"
+                problem = f"is {quoted(media_type)}; this agent takes "
+                problem += ", ".join(sorted(agent.input_modes))
+                raise a2a.ContentTypeNotSupported(
+                    f"{field} {problem}", violations=[(field, problem)]
+                )
+        hook = None
+        if request.configuration.HasField("task_push_notification_config"):
+            hook = await self._push.inline(request, call)
+        return await self._engine.intake.accept(agent, call, request, hook)
+
+    async def GetTask(self, request: a2a.GetTaskRequest, call: Call) -> a2a.Task:
+        task = await self._engine.get(call.owner, request.id)
+        return copy_task(task, a2a.Task(), _history_length(request))
+
+    async def ListTasks(self, request: a2a.ListTasksRequest, call: Call) -> a2a.ListTasksResponse:
+        if not request.context_id and not call.caller and self._settings.exposed:
+            raise a2a.InvalidArgument.at("contextId", "is required of a caller with no credentials")
+        size = request.page_size or _DEFAULT_PAGE_SIZE
+        since = None
+        if request.HasField("status_timestamp_after"):
+            # Up to a whole millisecond, because callers have only seen times cut down to one.
+            since = -(-request.status_timestamp_after.ToNanoseconds() // 1_000_000) * 1000
+        before = read_token(request.page_token) if request.page_token else None
+        query = Query(size + 1, request.context_id, request.status, since, before)
+        heads, total = await self._engine.store.page(call.owner, query)
+        page = a2a.ListTasksResponse(page_size=size, total_size=total)
+        last, page_bytes = heads[:size][-1:], 0
+        found = read_tasks(self._engine.store, call.owner, heads[:size], request.include_artifacts)
+        async with aclosing(found):
+            async for head, task in found:
+                if request.status in (0, task.status.state):  # it may have moved on meanwhile
+                    listed = copy_task(task, page.tasks.add(), _history_length(request))
+                    page_bytes += listed.ByteSize()
+                if page_bytes > _PAGE_BYTES:
+                    last = [head]
+                    break
+        if last != heads[-1:]:
+            page.next_page_token = write_token(last[0].updated, last[0].task_id)
+        return page
+
+    async def CancelTask(self, request: a2a.CancelTaskRequest, call: Call) -> a2a.Task:
+        return await self._engine.cancel(call.owner, request.id)
+
+    async def SubscribeToTask(self, request: a2a.SubscribeToTaskRequest, call: Call) -> Stream:
+        self._engine.check_stream_room()
+        opening = self._engine.open_unfinished(call.owner, request.id)
+        return await self._engine.stream(opening, Stop.END)
+
+    async def CreateTaskPushNotificationConfig(
+        self, request: a2a.TaskPushNotificationConfig, call: Call
+    ) -> a2a.TaskPushNotificationConfig:
+        await self._push.create(request, call)
+        return request
+
+    async def GetTaskPushNotificationConfig(
+        self, request: a2a.GetTaskPushNotificationConfigRequest, call: Call
+    ) -> a2a.TaskPushNotificationConfig:
+        configs = await self._push.of_task(call.owner, request.task_id)
+        # In 0.3 a config need not be named, and the task's id then stands for it.
+        unnamed = configs[:1] if call.legacy and request.id == request.task_id else []
+        for config in [config for config in configs if config.id == request.id] + unnamed:
+            return config
+        raise a2a.TaskNotFound(f"task {request.task_id} has no push config {quoted(request.id)}")
+
+    async def ListTaskPushNotificationConfigs(
+        self, request: a2a.ListTaskPushNotificationConfigsRequest, call: Call
+    ) -> a2a.ListTaskPushNotificationConfigsResponse:
+        after = read_token(request.page_token)[1] if request.page_token else ""
+        configs = [c for c in await self._push.of_task(call.owner, request.task_id) if c.id > after]
+        shown = configs[: request.page_size or None]
+        token = write_token(0, shown[-1].id) if len(shown) < len(configs) else ""
+        return a2a.ListTaskPushNotificationConfigsResponse(configs=shown, next_page_token=token)
+
+    async def DeleteTaskPushNotificationConfig(
+        self, request: a2a.DeleteTaskPushNotificationConfigRequest, call: Call
+    ) -> Empty:
+        await self._push.delete(call.owner, request.task_id, request.id)
+        return Empty()
+
+    async def GetExtendedAgentCard(
+        self, request: a2a.GetExtendedAgentCardRequest, call: Call
+    ) -> a2a.AgentCard:
+        if self._agents[request.tenant].extended_card_function is None:
+            raise a2a.UnsupportedOperation("this agent has no extended card")
+        if not call.caller:
+            raise a2a.Unauthenticated("the extended card needs credentials")
+        return await self._cards.extended(call)
+
+
+def _history_length(holder: Any) -> int | None:
+    return holder.history_length if holder.HasField("history_length") else None
