@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Awaitable, Callable, Collection
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 import orjson
 
-from a2awire_protocol import MethodNotFound, names
+from a2awire_protocol import GetTaskRequest, MethodNotFound, names
+from a2awire_protocol.routes import METHODS
 from a2awire_server import console
 from a2awire_server.bindings.exchange import CERTIFICATE, Exchange, Receive, Scope, Send
 from a2awire_server.bindings.openapi import openapi_document
@@ -16,6 +17,7 @@ from a2awire_server.call import Call
 from a2awire_server.card import Cards
 from a2awire_server.gate import Gate, as_a2a_error
 from a2awire_server.settings import Settings
+from a2awire_server.stores.base import Owner
 
 Page = Callable[[Exchange, Call, str], Awaitable[None]]  # the last argument is the tenant
 
@@ -57,6 +59,16 @@ class HttpApp:
             await exchange.respond(200, *await render())
 
         self._pages["/metrics"] = metrics
+
+    def serve_timelines(self, read: Callable[[Owner, str], Awaitable[object]]) -> None:
+        async def timeline(exchange: Exchange, call: Call, tenant: str) -> None:
+            await self._gate.admit(call)
+            request = GetTaskRequest(tenant=tenant, id=dict(parse_qsl(exchange.query)).get("id"))
+            await self._gate.invoke(METHODS["GetTask"], request, call)  # for its checks
+            statuses = await read(call.owner, request.id)
+            await exchange.respond(200, JSON, orjson.dumps({"statuses": statuses}))
+
+        self._pages["/console/timeline"] = timeline
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         exchange = Exchange(scope, receive, send)
