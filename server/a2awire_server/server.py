@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import errno
+import functools
 import logging
 import re
 import signal
@@ -22,6 +23,7 @@ from a2awire_server.bindings.http import RESERVED_NAMES, HttpApp
 from a2awire_server.bindings.http_listener import HttpListener, tls_context
 from a2awire_server.bindings.origins import Origins
 from a2awire_server.card import Cards
+from a2awire_server.console.timeline import timeline
 from a2awire_server.engine.engine import Engine
 from a2awire_server.gate import Gate
 from a2awire_server.logs import configure_logging
@@ -154,6 +156,8 @@ class Server:
         gate = Gate(settings, self._agents, self._authenticator, servicer)
         origins = Origins(settings, self._authenticator.enabled)
         self._http = HttpApp(settings, self._agents, gate, self._cards, origins, self._unready)
+        if settings.has_console:
+            self._http.serve_timelines(functools.partial(timeline, store))
         if telemetry.is_wanted(settings):
             observer = telemetry.Telemetry(settings, self._name, gate, engine)
             stack.push_async_callback(observer.stop)
