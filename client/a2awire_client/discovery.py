@@ -11,7 +11,7 @@ from typing import Any
 from yarl import URL
 
 from a2awire_client.credentials import Credentials
-from a2awire_client.errors import CardError, Unreachable
+from a2awire_client.errors import CardError, ConnectionLost, Unreachable
 from a2awire_client.options import FilePath, Options
 from a2awire_client.retries import Backoff, is_transient
 from a2awire_client.trust import is_loopback
@@ -151,8 +151,8 @@ async def _fetch_patiently(url: URL, web: Web, options: Options) -> _Copy | None
         try:
             return await _fetch(url, web, options)
         except A2AError as error:
-            # An address where nothing listens is more often a mistake than an outage.
-            hopeless = isinstance(error, Unreachable) or not is_transient(error)
+            # An address that gives no answer at all is more often a mistake than an outage.
+            hopeless = isinstance(error, Unreachable | ConnectionLost) or not is_transient(error)
             if hopeless or not await backoff.pause(error):
                 raise
 

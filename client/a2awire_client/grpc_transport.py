@@ -10,6 +10,7 @@ from yarl import URL
 from a2awire_client.errors import ConnectionLost, Unreachable
 from a2awire_client.options import Options
 from a2awire_client.transport import Call, Events
+from a2awire_client.trust import is_loopback
 from a2awire_protocol import A2AError, InvalidAgentResponse, Unavailable, errors, names
 from a2awire_protocol.routes import METHODS
 
@@ -30,6 +31,8 @@ class GrpcTransport:
             ("grpc.use_local_subchannel_pool", 1),
             # The client decides what is safe to send twice.
             ("grpc.enable_retries", 0),
+            # As over HTTP, the environment's proxy is not for this machine's own ports.
+            ("grpc.enable_http_proxy", int(not is_loopback(url))),
             ("grpc.primary_user_agent", "a2awire"),
         ]
         target = f"dns:///{self._address}"
@@ -99,9 +102,11 @@ class GrpcTransport:
             found = errors.from_grpc(code, message, details)
         except DecodeError:
             found = errors.from_grpc(code, message, None)
+        if details or isinstance(found, errors.TooLarge):
+            return found
         # Without details, these come from gRPC itself or a proxy, not from the agent.
         cut = code == "CANCELLED" or "RST_STREAM" in message or "Stream removed" in message
-        if not details and (cut or isinstance(found, Unavailable)):
+        if cut or isinstance(found, Unavailable):
             return ConnectionLost(f"lost the connection to gRPC at {self._address}: {message}")
         return found
 

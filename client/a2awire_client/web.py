@@ -88,6 +88,10 @@ class Web:
             )
         except _NEVER_SENT as error:
             raise Unreachable(f"cannot reach {shown(url.origin())}: {_cause(error)}") from None
+        except aiohttp.ClientResponseError:
+            raise InvalidAgentResponse(
+                f"{shown(url.origin())} does not answer in HTTP/1.1; is that the gRPC port?"
+            ) from None
         except (aiohttp.ClientError, OSError) as error:
             raise _lost(url, error) from None
 
@@ -149,6 +153,8 @@ def _cause(error: Exception) -> str:
         return "timed out"
     if isinstance(error, aiohttp.ClientResponseError):
         return quoted(error.message)  # its own text has the whole URL
+    if isinstance(error, aiohttp.ServerDisconnectedError):
+        return "it hung up without an answer"
     inner = getattr(error, "os_error", error)
     if isinstance(inner, OSError) and inner.errno:
         if isinstance(inner, ssl.SSLError | socket.gaierror) or inner.errno < 2:

@@ -206,6 +206,19 @@ async def test_a_response_over_grpcs_default_limit(remote):
     assert len((await remote.send("large")).text) == 5_000_000
 
 
+async def test_a_response_over_the_clients_limit(server, choice):
+    async with connect(server.url, api_key=KEY, max_response_bytes=10_000, **choice) as remote:
+        with pytest.raises(a2a.TooLarge):
+            await remote.send("large")
+        with pytest.raises(a2a.TooLarge):
+            await texts(remote.stream("large"))
+
+
+async def test_the_grpc_port_given_as_the_agents_url(server):
+    with pytest.raises(a2a.InvalidAgentResponse, match="gRPC port"):
+        await connect(server.grpc_address)
+
+
 async def test_extensions_are_negotiated(remote):
     asked = [EXTENSION, "urn:example:unknown"]
     assert (await remote.send("x", extensions=asked)).extensions == [EXTENSION]
