@@ -1,0 +1,43 @@
+// Keeps one task up to date until it ends, through dropped connections and server restarts.
+
+import { getTask, subscribe } from "./api.js";
+import { sleep } from "./pacing.js";
+import { isPaused, isRunning } from "./task.js";
+
+const FIRST_WAIT_MS = 200;
+const LONGEST_WAIT_MS = 8000;
+
+/** Runs until `signal` aborts, or an error will not pass. `opened` is a send's own stream. */
+export async function follow(view, signal, opened) {
+  let wait = FIRST_WAIT_MS;
+  while (!signal.aborted) {
+    try {
+      for await (const event of opened ?? eventsOf(view.task.id, signal)) {
+        if (signal.aborted) return;
+        const wasPaused = isPaused(view.task);
+        view.apply(event);
+        if (event.task) continue;
+        wait = FIRST_WAIT_MS;
+        // An answer from elsewhere is not sent as an event, but the next snapshot has it.
+        if (wasPaused && isRunning(view.task)) break;
+      }
+    } catch (error) {
+      if (signal.aborted) return;
+      view.warn(error.mayPass ? `${error.message}. Reconnecting…` : error.message);
+      if (!error.mayPass) return;
+    }
+    opened = null;
+    await sleep(wait);
+    wait = Math.min(wait * 2, LONGEST_WAIT_MS);
+  }
+}
+
+/** Starts with a snapshot, so nothing is missed or shown twice. */
+async function* eventsOf(id, signal) {
+  try {
+    yield* subscribe(id, signal);
+  } catch (error) {
+    if (error.reason !== "UNSUPPORTED_OPERATION") throw error;
+    yield { task: await getTask(id) }; // it ended in the meantime
+  }
+}

@@ -1,0 +1,47 @@
+// The protocol's rules for a task in its JSON form: states, and how an event changes it.
+
+const named = (...names) => names.map((name) => `TASK_STATE_${name}`);
+const RUNNING = named("SUBMITTED", "WORKING");
+const PAUSED = named("INPUT_REQUIRED", "AUTH_REQUIRED");
+const TERMINAL = named("COMPLETED", "FAILED", "CANCELED", "REJECTED");
+export const STATES = [...RUNNING, ...PAUSED, ...TERMINAL];
+
+export const isRunning = (task) => RUNNING.includes(task.status.state);
+export const isPaused = (task) => PAUSED.includes(task.status.state);
+export const isTerminal = (task) => TERMINAL.includes(task.status.state);
+
+export const stateName = (state) =>
+  state.replace("TASK_STATE_", "").toLowerCase().replaceAll("_", "-");
+
+/** A message in one line. */
+export function summary(message) {
+  const words = (part) => part.text ?? part.filename ?? part.url ?? JSON.stringify(part.data);
+  const parts = (message?.parts ?? []).map((part) => (words(part) ?? "a file").slice(0, 300));
+  return parts.join(" ").slice(0, 300).trim();
+}
+
+/** The twin of a2awire_protocol.fold. Changes `task` in place, unless the event replaces it. */
+export function fold(task, event) {
+  if (event.task) return event.task;
+  if (event.artifactUpdate) foldArtifact(task, event.artifactUpdate);
+  if (event.statusUpdate) {
+    const { status, metadata } = event.statusUpdate;
+    task.status = status;
+    if (status.message && !isRunning(task)) (task.history ??= []).push(status.message);
+    if (metadata) task.metadata = { ...task.metadata, ...metadata };
+  }
+  return task;
+}
+
+function foldArtifact(task, { artifact: chunk, append }) {
+  const artifacts = (task.artifacts ??= []);
+  const index = artifacts.findLastIndex((known) => known.artifactId === chunk.artifactId);
+  if (index < 0) artifacts.push(chunk);
+  else if (!append) artifacts[index] = chunk;
+  else {
+    const artifact = artifacts[index];
+    for (const part of chunk.parts) artifact.parts.push(part);
+    if (chunk.name) artifact.name ||= chunk.name;
+    if (chunk.metadata) artifact.metadata = { ...artifact.metadata, ...chunk.metadata };
+  }
+}
