@@ -1,0 +1,145 @@
+"""One run of a command: its connection to the agent, its output, and how it ends."""
+
+import asyncio
+import shlex
+import traceback
+from functools import cached_property
+from typing import Any, Self
+
+import typer
+
+from a2awire_cli.diagnosis import diagnose
+from a2awire_cli.failures import USAGE, Failure
+from a2awire_cli.flags import Flags
+from a2awire_cli.inputs import local_path
+from a2awire_cli.page import Page
+from a2awire_cli.status_line import StatusLine
+from a2awire_cli.terminal import is_interactive, note
+from a2awire_client import ClientCredentials, FoundCard, SyncRemote, connect_sync, fetch_card
+from a2awire_client.options import BINDINGS
+from a2awire_protocol import A2AError, Task, lifecycle, names, state_name, text_of
+from a2awire_protocol.errors import to_jsonrpc
+
+# The client's pauses between polls grow to this many times its first.
+_POLL_GROWTH = 8
+
+
+class Session:
+    def __init__(self, flags: Flags) -> None:
+        self.flags = flags
+        self.as_json = flags.output == "json"
+        self.page = Page()
+        self.awaited = ""  # the id of a task that would go on if the command ended now
+        self._remote: SyncRemote | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if self._remote:
+            self._remote.close()
+        if isinstance(error, BrokenPipeError):
+            return  # the reader has all that it wants, and Typer leaves quietly
+        self.page.close_block()
+        if error and not isinstance(error, typer.Exit):
+            raise typer.Exit(self.report(error).exit_status)
+
+    def report(self, error: BaseException) -> Failure:
+        flags = self.flags
+        if flags.debug and isinstance(error, A2AError):
+            note(f"debug: {type(error).__name__} {to_jsonrpc(error)}")
+        elif flags.debug:
+            for frame in traceback.extract_tb(error.__traceback__):
+                note(f"debug: {frame.filename}, line {frame.lineno}, in {frame.name}")
+        secrets = flags.api_key, flags.bearer, flags.client_id, flags.cert, flags.svc_param
+        next_step = f"The task goes on: {self.wait_command(self.awaited)}" if self.awaited else None
+        failure = diagnose(error, any(secrets), next_step)
+        failure.report(self.as_json)
+        return failure
+
+    @property
+    def remote(self) -> SyncRemote:
+        """Connects on first use, so that a command's own mistakes are found before."""
+        if self._remote is None:
+            target = local_path(self.flags.agent_card)
+            self._remote = connect_sync(target, binding=self._binding(), **self._options)
+            interface = self._remote.interface
+            if interface.version == names.LEGACY_VERSION and not self.flags.a2a_version:
+                note("the agent is reached over A2A 0.3")
+            if self.flags.debug:
+                where = interface.url.with_query(None)
+                note(f"debug: {interface.binding} {interface.version} at {where}")
+        return self._remote
+
+    def find_card(self) -> FoundCard:
+        return asyncio.run(fetch_card(local_path(self.flags.agent_card), **self._options))
+
+    def status_line(self) -> StatusLine:
+        return StatusLine(is_interactive() and not self.as_json)
+
+    def conclude(self, task: Task, check: bool) -> None:
+        """Names an outcome other than success, and the way on. With `check`, that is a failure."""
+        state, words = task.status.state, f"the task is {state_name(task.status.state)}"
+        if state in lifecycle.PAUSED:
+            answer = self.command("send", "--task-id", task.id, "YOUR ANSWER")
+            note(f"{words}. To answer: {answer}")
+        elif state not in lifecycle.TERMINAL:
+            note(f"{words}. To wait for it: {self.wait_command(task.id)}")
+        elif state != lifecycle.COMPLETED:
+            reason = text_of(task.status.message.parts, "\n")[:200]
+            note(f"the task ended as {state_name(state)}" + (f": {reason}" if reason else ""))
+        if check and state != lifecycle.COMPLETED:
+            raise typer.Exit(1)
+
+    def command(self, name: str, *arguments: str) -> str:
+        """A command line for the same agent, safe to paste. It holds no credentials."""
+        tenant = ["--tenant", self.flags.tenant] if self.flags.tenant else []
+        return f"a2awire {name} {shlex.join(['-a', self.flags.agent_card, *tenant, *arguments])}"
+
+    def wait_command(self, task_id: str) -> str:
+        # The agent chose the id, and could have made it look like a flag.
+        return self.command("task get", "--wait", *["--"] * task_id.startswith("-"), task_id)
+
+    def _binding(self) -> str | None:
+        if not self.flags.transport:
+            return None
+        listed = self.find_card().card.supported_interfaces
+        offered = {BINDINGS.get(interface.protocol_binding.lower()) for interface in listed}
+        for wanted in self.flags.transport:
+            if BINDINGS[wanted] in offered:
+                return wanted
+        note(f"the card does not offer {' or '.join(self.flags.transport)}; using its own order")
+        return None
+
+    @cached_property
+    def _options(self) -> dict[str, Any]:
+        flags = self.flags
+        headers = (header.partition(":") for header in flags.svc_param or ())
+        return {
+            "version": flags.a2a_version,
+            "tenant": flags.tenant,
+            "extensions": flags.extension or (),
+            "headers": {name.strip(): value for name, _, value in headers},
+            "api_key": flags.api_key,
+            "bearer": flags.bearer,
+            "oauth": self._oauth(),
+            "cert": flags.cert,
+            "key": flags.key,
+            "ca": flags.ca,
+            "card_keys": flags.card_key or None,
+            "allow_hosts": flags.allow_host or (),
+            "allow_plaintext": flags.allow_plaintext,
+            "backoff": flags.poll_interval / _POLL_GROWTH,
+            **dict.fromkeys(["timeout", "request_timeout"] if flags.timeout else [], flags.timeout),
+        }
+
+    def _oauth(self) -> ClientCredentials | None:
+        flags = self.flags
+        if flags.client_id and flags.client_secret:
+            scopes = flags.scope or ()
+            return ClientCredentials(
+                flags.client_id, flags.client_secret, flags.token_url, scopes, flags.audience
+            )
+        if flags.client_id or flags.client_secret or flags.token_url or flags.scope:
+            raise Failure(USAGE, "OAuth needs both --client-id and --client-secret")
+        return None

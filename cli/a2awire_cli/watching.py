@@ -1,0 +1,64 @@
+"""Shows a task as it runs. The output is the same in a pipe and on a terminal."""
+
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
+
+from a2awire_cli.page import write_json
+from a2awire_cli.views import TaskView
+from a2awire_protocol import lifecycle, state_name, to_dict
+
+if TYPE_CHECKING:
+    from a2awire_cli.session import Session
+    from a2awire_client import Result, Update
+
+
+def watch(
+    session: "Session", updates: Iterable["Update"], view: TaskView, every_event: bool
+) -> "Result":
+    """Without `every_event`, text shows only output and outcome, and JSON is left to the caller."""
+    last = None
+    try:
+        with session.status_line() as status:
+            for last in updates:
+                event, task = last.event, last.task
+                session.awaited = task.id if task else ""
+                if session.as_json:
+                    if every_event:
+                        write_json(to_dict(event), pretty=False)
+                    continue
+                is_status = event.HasField("status_update")
+                if every_event or not is_status:
+                    status.hide()
+                    if every_event and task and not event.HasField("artifact_update"):
+                        view.progress(task)
+                    view.output(event)
+                if task and is_status and last.state in lifecycle.PAUSED:
+                    status.hide()
+                    view.words(task)  # now, since the stream may stay open through the pause
+                # The spinner takes a whole line, and must not wipe out a half-written one.
+                if not session.page.mid_line and (is_status or event.HasField("task")):
+                    status.show(": ".join(filter(None, [state_name(last.state), last.note])))
+    except BrokenPipeError:
+        last = None
+        raise
+    finally:
+        # Also after a timeout or Ctrl-C, when the ids are needed most.
+        if last and not session.as_json:
+            if last.task:
+                view.outcome(last.task)
+            else:
+                view.reply(last.event.message)
+    assert last, "the client raises if an agent answers nothing"
+    session.awaited = ""
+    return last.result
+
+
+def until(
+    states: frozenset[lifecycle.State], updates: Iterable["Update"], answering: bool = False
+) -> Iterator["Update"]:
+    """Stops at one of `states`, but not at the pause that the message is `answering`."""
+    for update in updates:
+        yield update
+        if update.state in states and not (answering and update.event.HasField("task")):
+            return
+        answering = False
