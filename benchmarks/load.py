@@ -1,0 +1,154 @@
+"""The load: the same lean callers for every server. Each reply is checked."""
+
+import asyncio
+import contextlib
+import statistics
+import time
+import uuid
+from typing import NamedTuple
+
+import aiohttp
+import grpc
+import orjson
+
+from a2awire_generated import a2a_pb2 as a2a
+from a2awire_generated import a2a_pb2_grpc
+from benchmarks.servers import API_KEY, CHUNK
+
+CONCURRENCY = 32
+HEADERS = {"a2a-version": "1.0", "x-api-key": API_KEY}
+METADATA = tuple(HEADERS.items())
+
+
+class GrpcCaller:
+    def __init__(self, channel):
+        self.stub = a2a_pb2_grpc.A2AServiceStub(channel)
+
+    def _request(self, text, task_id=""):
+        message = a2a.Message(message_id=str(uuid.uuid4()), role=a2a.ROLE_USER, task_id=task_id)
+        message.parts.add(text=text)
+        return a2a.SendMessageRequest(message=message)
+
+    async def send(self, text, task_id="", **configuration):
+        request = self._request(text, task_id)
+        request.configuration.MergeFrom(a2a.SendMessageConfiguration(**configuration))
+        return (await self.stub.SendMessage(request, metadata=METADATA)).task
+
+    async def echo(self, text=CHUNK):
+        task = (await self.stub.SendMessage(self._request(text), metadata=METADATA)).task
+        assert task.status.state == a2a.TASK_STATE_COMPLETED
+        assert task.artifacts[0].parts[0].text == text
+
+    async def stream(self, count):
+        call = self.stub.SendStreamingMessage(self._request(f"chunks {count}"), metadata=METADATA)
+        await self.read_chunks(call, count)
+
+    async def subscribe(self, task_id):
+        """Returns once the snapshot has come."""
+        call = self.stub.SubscribeToTask(a2a.SubscribeToTaskRequest(id=task_id), metadata=METADATA)
+        assert (await call.read()).task.id == task_id
+        return call
+
+    async def read_chunks(self, call, count):
+        chunks = []
+        while (event := await call.read()) is not grpc.aio.EOF:
+            chunks += [part.text for part in event.artifact_update.artifact.parts]
+            last = event
+        assert chunks == [CHUNK] * count
+        assert last.status_update.status.state == a2a.TASK_STATE_COMPLETED
+
+
+class HttpCaller:
+    def __init__(self, session, jsonrpc):
+        self._session, self._jsonrpc = session, jsonrpc
+
+    def _post(self, method, path, text):
+        message = {"messageId": str(uuid.uuid4()), "role": "ROLE_USER", "parts": [{"text": text}]}
+        body = {"message": message}
+        if self._jsonrpc:
+            path, body = "/", {"jsonrpc": "2.0", "id": 1, "method": method, "params": body}
+        return self._session.post(path, data=orjson.dumps(body))
+
+    def _parse(self, document):
+        parsed = orjson.loads(document)
+        return parsed["result"] if self._jsonrpc else parsed
+
+    async def echo(self, text=CHUNK):
+        async with self._post("SendMessage", "/message:send", text) as response:
+            task = self._parse(await response.read())["task"]
+        assert task["status"]["state"] == "TASK_STATE_COMPLETED"
+        assert task["artifacts"][0]["parts"][0]["text"] == text
+
+    async def stream(self, count):
+        async with self._post(
+            "SendStreamingMessage", "/message:stream", f"chunks {count}"
+        ) as response:
+            await self.read_chunks(response, count)
+
+    async def subscribe(self, task_id):
+        response = await self._session.get(f"/tasks/{task_id}:subscribe")
+        assert task_id.encode() in await response.content.readline()
+        return response
+
+    async def read_chunks(self, response, count):
+        lines = (await response.content.read()).splitlines()
+        events = [self._parse(line[5:]) for line in lines if line.startswith(b"data:")]
+        updates = [event["artifactUpdate"] for event in events if "artifactUpdate" in event]
+        assert [update["artifact"]["parts"][0]["text"] for update in updates] == [CHUNK] * count
+        assert events[-1]["statusUpdate"]["status"]["state"] == "TASK_STATE_COMPLETED"
+
+
+@contextlib.asynccontextmanager
+async def caller(server, binding):
+    if binding == "gRPC":
+        options = [("grpc.max_receive_message_length", -1)]
+        async with grpc.aio.insecure_channel(server.grpc_address, options) as channel:
+            yield GrpcCaller(channel)
+        return
+    async with aiohttp.ClientSession(
+        server.url,
+        headers=HEADERS | {"content-type": "application/json"},
+        connector=aiohttp.TCPConnector(limit=0),
+        timeout=aiohttp.ClientTimeout(),
+    ) as session:
+        yield HttpCaller(session, jsonrpc=binding == "JSON-RPC")
+
+
+class Round(NamedTuple):
+    cpu: float  # seconds a call
+    rate: float  # calls a second
+    p50: float
+    p99: float
+
+    @classmethod
+    def median(cls, rounds):
+        return cls(*map(statistics.median, zip(*rounds, strict=True)))
+
+
+async def run_round(call, cpu_seconds, seconds=0, calls=0, concurrency=CONCURRENCY):
+    """Calls for so many seconds, and at least so many times, and at least once for each worker."""
+    latencies, started = [], 0
+
+    async def work():
+        nonlocal started
+        while started < max(calls, concurrency) or time.perf_counter() - began < seconds:
+            started += 1
+            sent = time.perf_counter()
+            await call()
+            latencies.append(time.perf_counter() - sent)
+
+    cpu, began = cpu_seconds(), time.perf_counter()
+    await asyncio.gather(*(work() for _ in range(concurrency)))
+    elapsed, cpu = time.perf_counter() - began, cpu_seconds() - cpu
+    latencies.sort()
+    p50, p99 = (latencies[int(len(latencies) * share)] for share in (0.5, 0.99))
+    return Round(cpu / started, started / elapsed, p50, p99)
+
+
+async def alternate(measures, rounds):
+    """Runs each measure in turn, once to warm up and then `rounds` times. Gives the medians."""
+    taken = {name: [] for name in measures}
+    for _ in range(rounds + 1):
+        for name, measure in measures.items():
+            taken[name].append(await measure())
+    return {name: Round.median(results[1:]) for name, results in taken.items()}

@@ -1,0 +1,56 @@
+"""a2awire with its default settings, and an API key so that tasks have an owner to check."""
+
+import asyncio
+import os
+import sys
+import time
+
+from a2awire_protocol import Message, Role, StreamResponse, lifecycle
+from a2awire_server import InputRequired, Server, agent
+from a2awire_server.ids import new_id
+from a2awire_server.stores.base import Change, Owner
+from benchmarks.servers import API_KEY, CHUNK, TICK_SECONDS
+
+
+@agent
+async def bench(turn):
+    text = turn.text
+    if text.startswith(("chunks ", "ticks ")):
+        return stream(*text.split())
+    if text == "ask":
+        raise InputRequired("What next?")
+    return text
+
+
+async def stream(kind, count):
+    for _ in range(int(count)):
+        if kind == "ticks":
+            await asyncio.sleep(TICK_SECONDS)
+        yield CHUNK if kind == "chunks" else str(time.time())
+
+
+class Prefilled(Server):
+    """Commits finished echo tasks straight to its store: a million sends would take too long."""
+
+    async def _listen(self, *arguments):
+        for _ in range(int(os.environ.get("PREFILL", 0)) // 500):
+            await self._engine.store.commit([finished_task() for _ in range(500)])
+        await super()._listen(*arguments)
+
+
+def finished_task():
+    event = StreamResponse()
+    task = event.task
+    task.id, task.context_id, task.status.state = new_id(), new_id(), lifecycle.COMPLETED
+    task.status.timestamp.GetCurrentTime()
+    task.history.append(Message(message_id=new_id(), role=Role.ROLE_USER, parts=[{"text": CHUNK}]))
+    task.artifacts.add(artifact_id="echo").parts.add(text=CHUNK)
+    wire, updated = event.SerializeToString(), task.status.timestamp.ToMicroseconds()
+    change = Change(Owner("", "key:bench"), task.id, task.context_id, "prefill", 0, True, [wire])
+    change.size, change.state, change.updated = len(wire), lifecycle.COMPLETED, updated
+    return change
+
+
+if __name__ == "__main__":
+    port, grpc_port, store = sys.argv[1:]
+    Prefilled(bench, port=port, grpc_port=grpc_port, store=store, api_keys={"bench": API_KEY}).run()

@@ -1,0 +1,90 @@
+"""Streams: many that are idle, many on one task, and one from another replica."""
+
+import asyncio
+import statistics
+import time
+
+import grpc
+
+from benchmarks import report
+from benchmarks.load import caller, run_round
+from benchmarks.report import micros, millis, number, times
+
+IDLE, READERS, CHUNKS = 10_000, 1000, 100
+
+
+async def idle_streams(lab, options):
+    rows = []
+    for store in lab.stores:
+        for binding in ("gRPC", "HTTP+JSON"):
+            async with (
+                lab.serve("ours", lab.new_store(store)) as server,
+                caller(server, "gRPC") as sender,
+                caller(server, binding) as reader,
+            ):
+                shared = await fan_out(server, sender, reader)
+            async with (
+                lab.serve("ours", lab.new_store(store)) as server,
+                caller(server, "gRPC") as sender,
+                caller(server, binding) as reader,
+            ):
+                each = await hold_idle(server, sender, reader)
+            rows.append([f"{binding}, {store}", number(each / 1000), micros(shared)])
+    header = [
+        "Streams",
+        f"KB for each of {IDLE:,} idle",
+        f"µs a chunk for each of {READERS:,} readers",
+    ]
+    report.table("Server memory and CPU for many streams", header, rows)
+
+
+async def hold_idle(server, sender, reader):
+    """Memory for each stream. Each has a paused task of its own, which is the dearer case."""
+    ids, held = [], []
+
+    async def pause():
+        ids.append((await sender.send("ask")).id)
+
+    async def subscribe():
+        held.append(await reader.subscribe(ids.pop()))
+
+    await run_round(pause, server.cpu_seconds, calls=IDLE)
+    before = server.memory_bytes()
+    await run_round(subscribe, server.cpu_seconds, calls=IDLE)
+    return (server.memory_bytes() - before) / len(held)
+
+
+async def fan_out(server, sender, reader):
+    task_id, held = (await sender.send("ask")).id, []
+
+    async def subscribe():
+        held.append(await reader.subscribe(task_id))
+
+    await run_round(subscribe, server.cpu_seconds, calls=READERS)
+    before = server.cpu_seconds()
+    reading = [reader.read_chunks(stream, CHUNKS) for stream in held]
+    await asyncio.gather(sender.send(f"chunks {CHUNKS}", task_id), *reading)
+    return (server.cpu_seconds() - before) / (READERS * CHUNKS)
+
+
+async def replicas(lab, options):
+    if "PostgreSQL" not in lab.stores:
+        return
+    delays = {}
+    for name in ("ours", "sdk"):
+        database = lab.new_store("PostgreSQL")
+        async with (
+            lab.serve(name, database, CLUSTER="1") as first,
+            lab.serve(name, database, CLUSTER="1") as second,
+            caller(first, "gRPC") as sender,
+            caller(second, "gRPC") as reader,
+        ):
+            task = await sender.send("ticks 200", return_immediately=True)
+            call, seen = await reader.subscribe(task.id), []
+            while (event := await call.read()) is not grpc.aio.EOF:
+                seen += [time.time() - float(p.text) for p in event.artifact_update.artifact.parts]
+            assert len(seen) > 150
+            delays[name] = statistics.median(seen)
+    row = [millis(delays["ours"]), millis(delays["sdk"]), times(delays["sdk"] / delays["ours"])]
+    title = "From an agent on one replica to a subscriber on another: median, in ms"
+    report.table(title, ["a2awire", "a2a-sdk", "Sooner by"], [row])
