@@ -4,7 +4,7 @@ BIN := .venv/bin
 UV := $(BIN)/uv
 PROTO_ENV := .venv/proto
 
-.PHONY: run test lint proto check-proto bench chaos pins clean
+.PHONY: run test lint proto check-proto check-package bench chaos pins clean
 
 run: .venv/.runtime
 	$(BIN)/a2awire serve examples/text_stats.py $(ARGS)
@@ -24,6 +24,10 @@ proto: $(PROTO_ENV)/.ready
 check-proto: $(PROTO_ENV)/.ready
 	$(PROTO_ENV)/bin/python scripts/generate_stubs.py $(PROTO_ENV)/fresh
 	diff -r -x __pycache__ generated $(PROTO_ENV)/fresh
+
+# Installs the project as its users do, into clean environments. It needs a package index.
+check-package: .venv/.dev
+	$(BIN)/pytest -n 2 -q tests/project/check_package.py
 
 bench: .venv/.dev
 	$(BIN)/python -m benchmarks $(ARGS)
