@@ -6,7 +6,6 @@ from typing import Any
 
 from a2awire_protocol import StreamResponse, TaskNotFound, TaskStatus, to_dict
 from a2awire_protocol.errors import quoted
-from a2awire_protocol.validation import MAX_ID_LENGTH
 from a2awire_server.stores.base import Owner, Store, Want
 
 NOTES_KEPT = 20
@@ -19,9 +18,7 @@ async def timeline(store: Store, owner: Owner, task_id: str) -> list[dict[str, A
     Of a run in one state, only the first and the last NOTES_KEPT are given. `skipped`, on the
     status after the gap, counts the others.
     """
-    log = None
-    if len(task_id) <= MAX_ID_LENGTH and "\0" not in task_id:  # PostgreSQL refuses a NUL
-        [log] = await store.read([Want(owner, task_id)], artifacts=False)
+    [log] = await store.read([Want(owner, task_id)], artifacts=False)
     if log is None:
         raise TaskNotFound(f"no task {quoted(task_id)}")
     runs: list[_Run] = []

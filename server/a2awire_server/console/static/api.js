@@ -3,6 +3,8 @@
 import { sleep } from "./pacing.js";
 
 const BUSY_MS = 10;
+// The server sends keep-alives, so a stream this quiet has most likely died unnoticed.
+const SILENCE_MS = 60_000;
 
 /** What every call carries. A credential is `{header, prefix, secret}`. */
 export const access = { credential: null, extensions: new Set(), onUnauthenticated() {} };
@@ -63,12 +65,15 @@ const call = async (path, options) => (await request(path, options)).json().catc
 async function* stream(path, options) {
   const response = await request(path, options);
   const reader = response.body.pipeThrough(new TextDecoderStream()).getReader();
+  const hangUp = () => reader.cancel().catch(() => {});
   let unfinished = "";
   let failing = false;
   let rested = performance.now();
   try {
     for (;;) {
+      const watchdog = setTimeout(hangUp, SILENCE_MS);
       const { done, value } = await reader.read().catch(disconnected);
+      clearTimeout(watchdog);
       if (done) return;
       const lines = value.split("\n");
       lines[0] = unfinished + lines[0];
@@ -88,7 +93,7 @@ async function* stream(path, options) {
       }
     }
   } finally {
-    reader.cancel().catch(() => {});
+    hangUp();
   }
 }
 

@@ -74,6 +74,7 @@ function useCard(card) {
   const extensions = card.capabilities.extensions ?? [];
   for (const { uri, required } of extensions) if (required) access.extensions.add(uri);
   inspector.card = card;
+  byId("chat").inert = false;
   composer.offerData(takesData(card));
   drawCard(card, {
     onExample(text) {

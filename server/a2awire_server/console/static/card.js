@@ -6,6 +6,8 @@ import { byId, el, facts, fill, link } from "./dom.js";
 import { pretty } from "./format.js";
 
 const WELCOME_EXAMPLES = 4;
+// In force whether or not a caller asks for it.
+const IDEMPOTENT_SEND = "urn:a2awire:idempotent-send:v1";
 
 const tags = (words) => words?.length && el("span.tags", words.map((word) => el("span.tag", word)));
 const section = (title, content) => content.length && [el("h2", title), content];
@@ -69,8 +71,9 @@ function extensionView({ uri, description, required = false }, onExtensions) {
     access.extensions[target.checked ? "add" : "delete"](uri);
     onExtensions();
   };
-  const checked = access.extensions.has(uri);
-  const box = el("input", { type: "checkbox", checked, disabled: required, onchange });
+  const disabled = required || uri === IDEMPOTENT_SEND;
+  const checked = disabled || access.extensions.has(uri);
+  const box = el("input", { type: "checkbox", checked, disabled, onchange });
   const label = el("label", { title: "Ask for it on every call" }, box, el("code", uri));
   const note = [required && "Required.", description].filter(Boolean).join(" ");
   return el("section.entry", label, note && el("p", note));

@@ -47,10 +47,9 @@ export function commandsFor(tool, task, card) {
   const address = offered("GRPC")?.url;
   if (!address) return null;
   // The card gives a bare host and port, so TLS is taken to be as it is for this page.
-  const [, scheme = location.protocol, host] = address.match(/^(?:(\w+:)\/\/)?(.*?)\/?$/);
-  const program = ["https:", "grpcs:"].includes(scheme) ? "grpcurl" : "grpcurl -plaintext";
+  const program = location.protocol === "https:" ? "grpcurl" : "grpcurl -plaintext";
   const grpcurl = (data, method, ...rest) =>
-    lines(program, options("-"), `-d ${data}`, quote(host), `${SERVICE}/${method}`, rest);
+    lines(program, options("-"), `-d ${data}`, quote(address), `${SERVICE}/${method}`, rest);
   return {
     send: grpcurl(file ? "@" : body, "SendStreamingMessage", file && `< ${REQUEST_FILE}`),
     get: grpcurl(quote(inert({ tenant, id: task.id })), "GetTask"),

@@ -38,6 +38,7 @@ export class Conversation {
     this.contextId = "";
     this.#views.clear();
     fill(this.#transcript);
+    fill(byId("announcer"));
     this.#select(null);
   }
 

@@ -39,7 +39,8 @@ function draw(value, depth) {
 }
 
 function table(records, columns, depth) {
-  const cell = (record, name) => el("td", Object.hasOwn(record, name) && draw(record[name], depth + 1));
+  const cell = (record, name) =>
+    el("td", Object.hasOwn(record, name) && draw(record[name], depth + 1));
   const row = (record) => el("tr", columns.map((name) => cell(record, name)));
   const head = el("tr", columns.map((name) => el("th", { scope: "col" }, name)));
   return el("div.table", el("table", el("thead", head), el("tbody", records.map(row))));

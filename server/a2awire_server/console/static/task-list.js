@@ -20,6 +20,7 @@ export class TaskList {
   #pages = [{ token: "", start: 0 }]; // the way to the page that is shown
   #next = null;
   #version = 0; // of the question asked, so that the answer to an older one is dropped
+  #context = "";
   #enabled = false;
   #needsContext = false;
   refresh = paced(() => this.#load(), 300);
@@ -28,7 +29,7 @@ export class TaskList {
     this.#conversation = conversation;
     this.#onOpen = onOpen;
     this.#filters.status.append(...STATES.map((value) => new Option(stateName(value), value)));
-    byId("filters").oninput = () => this.#turnTo(this.#pages.slice(0, 1));
+    byId("filters").oninput = () => this.#turnToFirst();
     byId("filters").onsubmit = (event) => event.preventDefault();
     byId("older").onclick = () => this.#next && this.#turnTo([...this.#pages, this.#next]);
     byId("newer").onclick = () => this.#turnTo(this.#pages.slice(0, -1));
@@ -43,12 +44,16 @@ export class TaskList {
     this.#needsContext = false;
     this.#draw({ tasks: [], totalSize: 0 }, enabled ? "" : "Sign in to see your tasks.");
     say(byId("list-error"), "");
-    this.#turnTo(this.#pages.slice(0, 1));
+    this.#turnToFirst();
   }
 
   markSelected() {
     const selected = this.#conversation.task?.id;
     for (const [id, row] of this.#rows) row.firstChild.ariaCurrent = String(id === selected);
+  }
+
+  #turnToFirst() {
+    this.#turnTo(this.#pages.slice(0, 1));
   }
 
   #turnTo(pages) {
@@ -73,6 +78,9 @@ export class TaskList {
     if (!this.#enabled) return;
     const version = this.#version;
     const query = this.#query();
+    // The chat moved to another context, where the place in the last one means nothing.
+    if (query.pageToken && query.contextId !== this.#context) return this.#turnToFirst();
+    this.#context = query.contextId;
     try {
       const page = await this.#fetch(query);
       if (version !== this.#version) return;

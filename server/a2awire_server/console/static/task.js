@@ -17,7 +17,7 @@ export const stateName = (state) =>
 export function summary(message) {
   const words = (part) => part.text ?? part.filename ?? part.url ?? JSON.stringify(part.data);
   const parts = (message?.parts ?? []).map((part) => (words(part) ?? "a file").slice(0, 300));
-  return parts.join(" ").slice(0, 300).trim();
+  return parts.join(" · ").slice(0, 300).trim();
 }
 
 /** The twin of a2awire_protocol.fold. Changes `task` in place, unless the event replaces it. */
