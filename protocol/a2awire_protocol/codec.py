@@ -32,14 +32,33 @@ _INTEGER = re.compile(r"-?\d{1,10}", re.ASCII)
 _URL_SAFE_TO_STANDARD = str.maketrans("-_", "+/", "=\r\n")
 
 
-def parse_json(body: bytes | str) -> Any:
-    # Not orjson: it turns integers past 64 bits into floats, and those must be refused.
+def parse_json(body: bytes | str, max_values: int | None = None) -> Any:
     try:
+        if max_values and len(body) > values.MIN_BYTES * max_values:
+            body = body if isinstance(body, str) else body.decode(json.detect_encoding(body))
+            if _has_more_values(body, max_values):
+                raise values.too_many(max_values)
+        # Not orjson: it turns integers past 64 bits into floats, and those must be refused.
         return json.loads(body)
     except RecursionError:
         raise ParseError(f"the JSON {values.TOO_DEEP}") from None
     except ValueError as error:
         raise ParseError(f"not valid JSON: {error}") from None
+
+
+def _has_more_values(text: str, limit: int) -> bool:
+    """Counts by the punctuation outside strings, which is far cheaper than making the values."""
+
+    def count(text: str) -> int:
+        return text.count(",") + text.count("[") + text.count("{")
+
+    if count(text) <= limit:
+        return False
+    unescaped = text.replace("\\\\", "").replace('\\"', "")
+    if unescaped.count('"') > 4 * limit:  # a member has at most two strings
+        return True
+    outside = "s".join(unescaped.split('"')[::2])
+    return count(outside) - outside.count("[]") - outside.count("{}") > limit
 
 
 def to_json(message: ProtoMessage) -> bytes:

@@ -97,10 +97,16 @@ class Router:
         raise MethodNotFound(f"no route for {verb} {quoted(raw_path)}{hint}")
 
 
-def bind_request(method: Method, variables: dict[str, str], query: str, body: bytes) -> Any:
+def bind_request(
+    method: Method,
+    variables: dict[str, str],
+    query: str,
+    body: bytes,
+    max_values: int | None = None,
+) -> Any:
     """The request message that a path, a query string and a body make together."""
     if body and not body.isspace():
-        source = codec.parse_json(body)
+        source = codec.parse_json(body, max_values)
     else:
         source = _read_query(method, query) if query else {}
     request = codec.from_dict(method.request, source)

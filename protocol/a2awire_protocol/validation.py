@@ -1,24 +1,17 @@
 """What makes a message valid, whichever binding it came by: the proto's marks, and a few rules."""
 
-from collections import Counter
 from collections.abc import Callable
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any
 
-from google.protobuf.descriptor import FieldDescriptor
-from google.protobuf.empty_pb2 import Empty
-from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as ProtoMessage
-from google.protobuf.message_factory import GetMessageClass
 from google.protobuf.timestamp_pb2 import Timestamp
-from google.protobuf.unknown_fields import UnknownFieldSet
 
 from a2awire_protocol import fields, values
 from a2awire_protocol.codec import enum_problem
 from a2awire_protocol.fields import Field, MessageType
 from a2awire_protocol.values import Fault
 
-M = TypeVar("M", bound=ProtoMessage)
 Check = Callable[[Any], None]
 
 MAX_ID_LENGTH = 256
@@ -42,60 +35,14 @@ class _Faults(Fault):
 def validate(message: ProtoMessage) -> None:
     """Raises InvalidArgument, naming the fields at fault."""
     try:
-        _checker(message.DESCRIPTOR)(message)
+        checker(message.DESCRIPTOR)(message)
     except Fault as fault:
         raise fault.error() from None
 
 
-def parse_binary(kind: type[M], data: bytes) -> M:
-    """Reads the protobuf form. Raises InvalidArgument where protobuf would name no field."""
-    try:
-        message = kind.FromString(data)
-    except DecodeError:
-        raise _locate(kind.DESCRIPTOR, data).error() from None
-    # JSON drops them too, and they could not be checked before they were stored.
-    message.DiscardUnknownFields()
-    return message
-
-
-def _locate(message_type: MessageType, data: bytes) -> Fault:
-    """Finds why `data` does not parse, by reading it one level at a time."""
-    malformed = Fault(f"is not a valid {message_type.name}")
-    try:
-        present: Any = UnknownFieldSet(Empty.FromString(data))
-    except DecodeError:
-        return malformed
-    if message_type.full_name in (fields.STRUCT, fields.VALUE):
-        return Fault(values.TOO_DEEP)
-    seen: Counter[int] = Counter()
-    for item in present:
-        field = message_type.fields_by_number.get(item.field_number)
-        if field and isinstance(item.data, bytes) and (fault := _fault_in(field, item.data)):
-            if fields.is_repeated(field):
-                fault.under_key(seen[field.number])
-            return fault.under(field.json_name)
-        seen[item.field_number] += 1
-    return malformed
-
-
-def _fault_in(field: Field, data: bytes) -> Fault | None:
-    try:
-        if field.message_type:
-            # Data just past the limit reads once it is out of its request, so check it too.
-            _checker(field.message_type)(GetMessageClass(field.message_type).FromString(data))
-        elif field.type == FieldDescriptor.TYPE_STRING:
-            data.decode()
-    except DecodeError:
-        return _locate(field.message_type, data)
-    except UnicodeError:
-        return Fault(values.NOT_UNICODE)
-    except Fault as fault:
-        return fault
-    return None
-
-
 @cache
-def _checker(message_type: MessageType) -> Check:
+def checker(message_type: MessageType) -> Check:
+    """A function that raises Fault for a message of this type that is not valid."""
     known: dict[str, Check] = {
         fields.STRUCT: values.check_struct,
         fields.VALUE: values.check_value,
@@ -131,7 +78,7 @@ def _checker(message_type: MessageType) -> Check:
 def _field_checker(field: Field) -> Check | None:
     item = fields.item_field(field)
     if item.message_type:
-        check = _checker(item.message_type)
+        check = checker(item.message_type)
         return _each(check, fields.is_map(field)) if fields.is_repeated(field) else check
     if field.enum_type:
         return _rule(field.enum_type.values_by_number.__contains__, enum_problem(field))

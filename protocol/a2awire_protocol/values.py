@@ -6,16 +6,18 @@ from typing import Any
 
 from google.protobuf.struct_pb2 import NULL_VALUE, Struct, Value
 
-from a2awire_protocol.errors import InvalidArgument, quoted
+from a2awire_protocol.errors import InvalidArgument, TooLarge, quoted
 
 # Protobuf reads 100 levels of messages. An object takes three (Struct, entry, Value), and the
 # deepest place for data, a status message inside a response, is five down.
 MAX_DEPTH = 30
 TOO_DEEP = f"is nested more than {MAX_DEPTH} levels deep"
 NOT_UNICODE = "is not valid Unicode text"
+# The least that an array item takes in JSON or protobuf, so a short request needs no counting.
+MIN_BYTES = 2
 _NOT_FINITE = "must be a finite number"
 _INT64_LIMIT = 2.0**63
-_MAX_PATH = 160  # gRPC clients drop an error whose trailers pass 8 KB
+_MAX_PATH_BYTES = 160  # gRPC clients drop an error whose trailers pass 8 KB
 
 
 class Fault(Exception):
@@ -41,10 +43,18 @@ class Fault(Exception):
         return [(self.path, self.problem)]
 
     def error(self) -> InvalidArgument:
-        found = self.violations()
-        return InvalidArgument.of(
-            [(path[:_MAX_PATH].removeprefix("."), why) for path, why in found]
-        )
+        return InvalidArgument.of([(_shortened(path), why) for path, why in self.violations()])
+
+
+def _shortened(path: str) -> str:
+    return path.encode()[:_MAX_PATH_BYTES].decode(errors="ignore").removeprefix(".")
+
+
+def too_many(limit: int) -> TooLarge:
+    return TooLarge(
+        f"the request has more than {limit:,} array items and object members; "
+        "send bulk data as a file or a text part"
+    )
 
 
 def set_value(target: Value, value: Any, depth: int = 0) -> None:

@@ -20,6 +20,13 @@ class Caller:
     tenants: frozenset[str] | None = None
     method: str = "custom"  # or "key", "jwt" or "cert"; empty for an anonymous caller
 
+    def __post_init__(self) -> None:
+        # A string would otherwise grant each of its substrings.
+        for name in ("scopes", "tenants"):
+            if not isinstance(given := getattr(self, name), frozenset | None):
+                items = given.split() if isinstance(given, str) else given
+                object.__setattr__(self, name, frozenset(items))
+
     def __bool__(self) -> bool:
         return bool(self.method)
 

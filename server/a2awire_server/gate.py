@@ -22,7 +22,7 @@ from a2awire_server.agent import Agent
 from a2awire_server.call import Call
 from a2awire_server.security.authentication import Authenticator
 from a2awire_server.security.rates import RateLimiter
-from a2awire_server.settings import Settings
+from a2awire_server.settings import Settings, SetupError
 from a2awire_server.stores.base import Owner
 
 log = logging.getLogger("a2awire.server")
@@ -43,12 +43,22 @@ class Gate:
         self._agents = agents
         self._authenticator = authenticator
         self._servicer = servicer
+        self._own_extensions = {names.IDEMPOTENT_SEND} if settings.dedupe_window else set()
         self._rates = RateLimiter(settings.rate_limit) if settings.rate_limit else None
+        if unknown := {tenant for _, tenant in settings.caller_tenant} - agents.keys():
+            raise SetupError(
+                f"--caller-tenant: {min(unknown)!r} is not a tenant here. "
+                "A comma in a caller's name needs a backslash before it."
+            )
 
     async def admit(self, call: Call) -> None:
         """Comes before the request is read, so that a stranger's bytes are never buffered."""
         if self._authenticator.enabled:
             await self._authenticator.identify(call)
+        # Also with no authentication here: they may be meant for a gateway in front.
+        for name in self._authenticator.secret_headers:
+            if name in call.headers:
+                del call.headers[name]
         if self._rates:
             self._rates.take(call.caller.id or call.peer)
 
@@ -64,8 +74,8 @@ class Gate:
             problem = f"{quoted(tenant)} is not served here" if tenant else "is required here"
             raise InvalidArgument.at("tenant", problem)
         call.owner = Owner(tenant, call.caller.id)
-        if agent.extensions:
-            _negotiate(agent, method, call)
+        if agent.extensions or names.EXTENSIONS_HEADER in call.headers:
+            _negotiate(agent, self._own_extensions, method, call)
         validate(request)
         return await getattr(self._servicer, method.name)(request, call)
 
@@ -88,10 +98,10 @@ def _check_version(asked: str, call: Call) -> None:
         )
 
 
-def _negotiate(agent: Agent, method: Method, call: Call) -> None:
+def _negotiate(agent: Agent, own: set[str], method: Method, call: Call) -> None:
     headers = (names.EXTENSIONS_HEADER, names.LEGACY_EXTENSIONS_HEADER)
     asked = ",".join(call.headers.get(header, "") for header in headers)
-    call.extensions = agent.extensions.intersection(uri.strip() for uri in asked.split(","))
+    call.extensions = (agent.extensions | own).intersection(uri.strip() for uri in asked.split(","))
     missing = agent.required_extensions - call.extensions
     # The extended card is where a caller may learn of an extension in the first place.
     if missing and method.name != "GetExtendedAgentCard":

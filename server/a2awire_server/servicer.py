@@ -85,7 +85,7 @@ class Servicer:
         return copy_task(task, a2a.Task(), _history_length(request))
 
     async def ListTasks(self, request: a2a.ListTasksRequest, call: Call) -> a2a.ListTasksResponse:
-        if not request.context_id and not call.caller and self._settings.exposed:
+        if not request.context_id and not call.caller and self._settings.allow_anonymous:
             raise a2a.InvalidArgument.at("contextId", "is required of a caller with no credentials")
         size = request.page_size or _DEFAULT_PAGE_SIZE
         since = None

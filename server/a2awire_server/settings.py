@@ -15,6 +15,7 @@ T = TypeVar("T")
 Network = ipaddress.IPv4Network | ipaddress.IPv6Network
 
 MIB = 1 << 20
+MAX_HEADER_BYTES = 64 << 10
 _BYTE_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _BYTE_UNITS |= {"kib": 1 << 10, "mib": MIB, "gib": 1 << 30}
 _TIME_UNITS = {"": 1, "s": 1, "ms": 0.001, "m": 60, "h": 3600, "d": 86400}
@@ -124,14 +125,19 @@ def _host_or_network(value: Any) -> str | Network:
         raise ValueError("must be a host name, an address or a CIDR range, with no port") from None
 
 
-def _pair(separator: str, shape: str) -> Callable[[Any], tuple[str, str]]:
+def _pair(split: Callable[[str], tuple[str, ...]], shape: str) -> Callable[[Any], tuple[str, str]]:
     def parse(value: Any) -> tuple[str, str]:
-        left, right = value.partition(separator)[::2] if isinstance(value, str) else value
-        if not left.strip() or not right.strip():
+        left, right = split(value)[::2] if isinstance(value, str) else value
+        if not all(isinstance(side, str) and side.strip() for side in (left, right)):
             raise ValueError(f"each entry must be {shape}")
         return left.strip(), right.strip()
 
     return parse
+
+
+# A key may hold a colon, and the name on a certificate holds an equals sign.
+_caller_and_key = _pair(lambda text: text.partition(":"), "caller:key")
+_caller_and_tenant = _pair(lambda text: text.rpartition("="), "caller=tenant")
 
 
 def _log_format(value: Any) -> str:
@@ -203,7 +209,7 @@ class Settings:
     allow_anonymous: bool = _setting(
         _ACCESS, False, switch, "", "Serve callers with no credentials from outside this machine.")
     api_keys: tuple[tuple[str, str], ...] = _setting(
-        _ACCESS, (), _pair(":", "caller:key"), "CALLER:KEY",
+        _ACCESS, (), _caller_and_key, "CALLER:KEY",
         "Keys, sent as X-API-Key or as a bearer token.", secret=True)
     jwt_issuer: str | None = _setting(
         _ACCESS, None, _url, "URL", "Accept bearer JWTs from this OAuth2 or OIDC issuer.")
@@ -216,7 +222,7 @@ class Settings:
     tenant_claim: str | None = _setting(
         _ACCESS, None, str, "CLAIM", "The JWT claim that lists the tenants a token may use.")
     caller_tenant: tuple[tuple[str, str], ...] = _setting(
-        _ACCESS, (), _pair("=", "caller=tenant"), "CALLER=TENANT",
+        _ACCESS, (), _caller_and_tenant, "CALLER=TENANT",
         "Limit a caller to the tenants given for it.")
     tls_cert: Path | None = _setting(
         _ACCESS, None, _file, "FILE", "A PEM certificate chain, for both ports.")
@@ -240,6 +246,9 @@ class Settings:
         _LIMITS, 60, _positive(_seconds), "SECONDS", "The time to send one request.")
     max_parts: int = _setting(
         _LIMITS, 1000, _positive(_count), "N", "Parts in one message.")
+    max_values: int = _setting(
+        _LIMITS, 500_000, _positive(_count), "N",
+        "Array items and object members in one request, at all depths together.")
     max_task_bytes: int = _setting(
         _LIMITS, 64 * MIB, _positive(_size), "BYTES", "All the events of one task.")
     max_running: int = _setting(
@@ -314,9 +323,11 @@ class Settings:
 
 def _several(value: Any) -> list[Any]:
     if isinstance(value, Mapping):
-        return list(value.items())
+        lists = {k: v if isinstance(v, list | tuple | set) and v else [v] for k, v in value.items()}
+        return [(key, item) for key, items in lists.items() for item in items]
     if isinstance(value, str):
-        return [item.strip() for item in value.split(",") if item.strip()]
+        items = [item.strip() for item in re.split(r"(?<!\\),", value)]
+        return [item.replace("\\,", ",") for item in items if item]
     return [one for item in value for one in (_several(item) if isinstance(item, str) else [item])]
 
 

@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections.abc import Callable
 from typing import Any, NoReturn
+from urllib.parse import unquote
 
 import grpc
 from grpc_health.v1 import health_pb2_grpc
@@ -16,14 +17,14 @@ from a2awire_protocol import (
     errors,
     names,
 )
+from a2awire_protocol.binary import parse_binary
 from a2awire_protocol.routes import METHODS, SERVICE_NAME, Method
-from a2awire_protocol.validation import parse_binary
 from a2awire_server.bindings.grpc_services import Health, Reflection
 from a2awire_server.call import Call
 from a2awire_server.engine.streams import Stream
 from a2awire_server.gate import Gate, as_a2a_error
 from a2awire_server.security.authentication import challenge
-from a2awire_server.settings import Settings, SetupError, join_address
+from a2awire_server.settings import MAX_HEADER_BYTES, Settings, SetupError, join_address
 
 Context = Any  # grpc.aio's ServicerContext, whose declared type differs from the real one
 
@@ -44,7 +45,9 @@ class GrpcListener:
             options=[
                 ("grpc.so_reuseport", 0),  # or a second server would silently share the port
                 ("grpc.max_receive_message_length", settings.max_request_bytes),
-                ("grpc.max_metadata_size", 64 << 10),
+                # Between these two, gRPC would refuse calls at random.
+                ("grpc.max_metadata_size", MAX_HEADER_BYTES),
+                ("grpc.absolute_max_metadata_size", MAX_HEADER_BYTES),
                 # Finds peers that vanished, and lets clients ping through a quiet stream.
                 ("grpc.keepalive_time_ms", 60_000),
                 ("grpc.keepalive_permit_without_calls", 1),
@@ -96,12 +99,14 @@ class GrpcListener:
             self._clock += _TICK_SECONDS
 
     def _handler(self, method: Method) -> Any:
+        max_values = self._settings.max_values
+
         async def handle(requests: object, context: Context) -> bytes | None:
             call = self._call(method, context)
             try:
                 with self._gate.observe(call):
                     await self._gate.admit(call)
-                    request = parse_binary(method.request, await self._receive(context))
+                    request = parse_binary(method.request, await self._receive(context), max_values)
                     response = await self._gate.invoke(method, request, call)
                     if method.streams:
                         await _write_stream(response, call, context)
@@ -125,7 +130,8 @@ class GrpcListener:
                 headers[name] = f"{headers[name]},{value}" if name in headers else value
         call = Call(names.GRPC, headers, base_url=self.base_url, method=method.name)
         if self._settings.rate_limit:
-            call.peer = context.peer().rpartition(":")[0].partition(":")[2]
+            # From such as "ipv6:%5B::1%5D:443", spelt as the HTTP side spells it.
+            call.peer = unquote(context.peer()).rpartition(":")[0].partition(":")[2].strip("[]")
         if self._settings.client_ca and (pem := context.auth_context().get("x509_pem_cert")):
             call.certificate = ssl.PEM_cert_to_DER_cert(pem[0].decode())
         return call

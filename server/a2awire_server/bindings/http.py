@@ -63,7 +63,8 @@ class HttpApp:
     def serve_timelines(self, read: Callable[[Owner, str], Awaitable[object]]) -> None:
         async def timeline(exchange: Exchange, call: Call, tenant: str) -> None:
             await self._gate.admit(call)
-            request = GetTaskRequest(tenant=tenant, id=dict(parse_qsl(exchange.query)).get("id"))
+            task_id = dict(parse_qsl(exchange.query)).get("id", "")
+            request = GetTaskRequest(tenant=tenant, id=task_id)
             await self._gate.invoke(METHODS["GetTask"], request, call)  # for its checks
             statuses = await read(call.owner, request.id)
             await exchange.respond(200, JSON, orjson.dumps({"statuses": statuses}))

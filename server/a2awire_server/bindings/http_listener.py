@@ -9,58 +9,107 @@ from email.utils import formatdate
 from http import HTTPStatus
 from typing import Any
 
+import httptools
 import orjson
 from uvicorn import Config
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from uvicorn.server import ServerState
 
-from a2awire_protocol import A2AError, RequestTimeout, TooLarge, errors, names
+from a2awire_protocol import A2AError, InvalidArgument, RequestTimeout, TooLarge, errors, names
 from a2awire_server.bindings.exchange import CERTIFICATE, Receive, Scope, Send
-from a2awire_server.settings import Settings, SetupError
+from a2awire_server.settings import MAX_HEADER_BYTES, Settings, SetupError
 
-MAX_HEADER_BYTES = 64 << 10
 # Longer than the minute for which load balancers reuse a connection.
 _IDLE_SECONDS = 75
 _STOP_GRACE_SECONDS = 1
-_H2C_OFFER = b"\r\nUpgrade: h2c\r\n"
 
 
 class _Connection(HttpToolsProtocol):
-    receiving_since: float | None = None
-    _header_bytes: int | None = 0  # None while a body is arriving
+    _receiving_since: float | None = None
+    _in_body = False
+    _framing_bytes = 0  # of headers or trailers, which the parser would collect without end
     _certificate: bytes | None = None
 
     def connection_made(self, transport: Any) -> None:
         super().connection_made(transport)
         self.access_log = False
-        self.receiving_since = time.monotonic()
+        self._receiving_since = time.monotonic()
         if tls := transport.get_extra_info("ssl_object"):
             self._certificate = tls.getpeercert(binary_form=True)
 
     def data_received(self, data: bytes) -> None:
-        if self._header_bytes is not None:
-            if self._header_bytes > MAX_HEADER_BYTES:
-                self.refuse(TooLarge(f"the headers pass the limit of {MAX_HEADER_BYTES:,} bytes"))
+        room = MAX_HEADER_BYTES - self._framing_bytes
+        if len(data) > room > 0 and not self._in_body:
+            self.data_received(data[:room])  # the headers must end within this much
+            if not self.transport.is_closing():
+                self.data_received(data[room:])
+            return
+        self._unset_keepalive_if_required()
+        self._receiving_since = self._receiving_since or time.monotonic()
+        self._framing_bytes += len(data)
+        while data:
+            try:
+                self.parser.feed_data(data)
+                break
+            except httptools.HttpParserUpgrade as offer:
+                data = self._decline_upgrade(data[offer.args[0] :])
+            except httptools.HttpParserError:
+                self._refuse(InvalidArgument("the request is not valid HTTP/1.1"))
                 return
-            self._header_bytes += len(data)
-            self.receiving_since = self.receiving_since or time.monotonic()
-            # Java's client offers HTTP/2 on every request, and httptools would then drop the body.
-            if 0 < data.find(_H2C_OFFER) < data.find(b"\r\n\r\n"):
-                data = data.replace(_H2C_OFFER, b"\r\n", 1)
-        super().data_received(data)
+        if self._framing_bytes >= MAX_HEADER_BYTES:
+            self._refuse(TooLarge(f"the headers pass the limit of {MAX_HEADER_BYTES:,} bytes"))
+
+    def _decline_upgrade(self, rest: bytes) -> bytes:
+        """The request again, without its offer of another protocol.
+
+        Java's client offers HTTP/2 on every request, and httptools then drops the body.
+        """
+        verb, version = self.parser.get_method(), self.parser.get_http_version().encode()
+        if verb == b"CONNECT":
+            self._refuse(InvalidArgument("this server is not a proxy"))
+            return b""
+        lines = [b"%b %b HTTP/%b" % (verb, self.url, version)]
+        lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        self.parser = httptools.HttpRequestParser(self)
+        return b"\r\n".join([*lines, b"", rest])
 
     def on_headers_complete(self) -> None:
-        self._header_bytes = None
-        self.receiving_since = self.receiving_since or time.monotonic()
+        if self.parser.should_upgrade():
+            return
+        self._framing_bytes = 0
+        self._receiving_since = self._receiving_since or time.monotonic()
         self.scope[CERTIFICATE] = self._certificate  # type: ignore[literal-required]
         super().on_headers_complete()
+        self._in_body = True
+        self.headers = []  # or trailers, which a proxy does not vet, would pass for headers
+
+    def on_body(self, body: bytes) -> None:
+        self._framing_bytes = 0
+        super().on_body(body)
 
     def on_message_complete(self) -> None:
-        self._header_bytes, self.receiving_since = 0, None
+        if not self._in_body:
+            return  # the end of an offer to upgrade
+        self._in_body, self._framing_bytes, self._receiving_since = False, 0, None
         super().on_message_complete()
+        if self.cycle.response_complete:  # refused early, and its body has stopped the idle timer
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
 
-    def refuse(self, error: A2AError) -> None:
-        answered = self._header_bytes is None and self.cycle.response_started
+    def refuse_if_slow(self, timeout: float, now: float) -> None:
+        if self._receiving_since is None:
+            return
+        if not self._in_body and self.cycle and not self.cycle.response_complete:
+            self._receiving_since = now  # what came ahead of its turn must not cut a stream short
+        elif now - self._receiving_since > timeout:
+            self._refuse(RequestTimeout.after(timeout))
+
+    def _refuse(self, error: A2AError) -> None:
+        cycle = self.cycle
+        answered = (
+            cycle and cycle.response_started and (self._in_body or not cycle.response_complete)
+        )
         if not answered and not self.transport.is_closing():
             status, body = HTTPStatus(error.http_status), orjson.dumps(errors.to_http(error))
             head = f"HTTP/1.1 {status.value} {status.phrase}\r\ncontent-type: {names.A2A_JSON}\r\n"
@@ -94,6 +143,7 @@ class HttpListener:
             lambda: _Connection(self._config, self._state, {}),
             sock=listening,
             ssl=self._tls,
+            ssl_handshake_timeout=self._timeout if self._tls else None,
             backlog=4096,
         )
         self._ticker = asyncio.create_task(self._tick())
@@ -102,10 +152,9 @@ class HttpListener:
         """One clock for all connections, since a timer for each request would cost more."""
         while True:
             self._state.default_headers = [(b"date", formatdate(usegmt=True).encode())]
-            overdue = time.monotonic() - self._timeout
+            now = time.monotonic()
             for connection in self._connections():
-                if connection.receiving_since and connection.receiving_since < overdue:
-                    connection.refuse(RequestTimeout.after(self._timeout))
+                connection.refuse_if_slow(self._timeout, now)
             await asyncio.sleep(min(1, self._timeout))
 
     def _connections(self) -> list[_Connection]:

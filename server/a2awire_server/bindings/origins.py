@@ -46,7 +46,7 @@ class Origins:
 
     def _check_host(self, host: str) -> str:
         found = _HOST.fullmatch(host.lower())
-        if not found:
+        if not found or (host[0] == "[" and not (":" in found[1] and _address(found[1][1:-1]))):
             raise InvalidArgument("the Host header is not a host and port")
         # A web page can point its own name at 127.0.0.1, and then it is no foreign origin.
         if self._local and not is_loopback(found[1]):

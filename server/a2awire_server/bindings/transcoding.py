@@ -39,6 +39,7 @@ class Transcoder:
         self._router = Router(METHODS)
         self._bodies = BodyReader(settings)
         self._keepalive = settings.keepalive
+        self._max_values = settings.max_values
 
     async def rest(self, exchange: Exchange, call: Call) -> None:
         try:
@@ -47,7 +48,8 @@ class Transcoder:
                 call.method = method.name
                 await self._gate.admit(call)
                 body = await self._bodies.read(exchange) if exchange.verb == "POST" else b""
-                request = bind_request(method, variables, _read_query(exchange, call), body)
+                query = _read_query(exchange, call)
+                request = bind_request(method, variables, query, body, self._max_values)
                 del body  # a call can last for hours
                 response = await self._gate.invoke(method, request, call)
                 _echo_extensions(exchange, call)
@@ -74,7 +76,7 @@ class Transcoder:
         try:
             with self._gate.observe(call):
                 await self._gate.admit(call)
-                envelope = codec.parse_json(await self._bodies.read(exchange))
+                envelope = codec.parse_json(await self._bodies.read(exchange), self._max_values)
                 request_id = _read_id(envelope)
                 method, request = _read_call(envelope, call)
                 del envelope  # a call can last for hours

@@ -3,11 +3,13 @@
 import dataclasses
 import hashlib
 from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import Any
 
 from cryptography import x509
 
 from a2awire_protocol import (
+    A2AError,
     AgentCard,
     APIKeySecurityScheme,
     HTTPAuthSecurityScheme,
@@ -27,6 +29,7 @@ from a2awire_server.settings import Settings, SetupError
 Authenticate = Callable[[Mapping[str, str]], Any]
 
 _BEARER = SecurityScheme(http_auth_security_scheme=HTTPAuthSecurityScheme(scheme="Bearer"))
+_INVALID_TOKEN = {"error": "invalid_token"}
 
 
 class Authenticator:
@@ -49,7 +52,9 @@ class Authenticator:
             self._tenants.setdefault(name, set()).add(tenant)
         own_header = self._scheme.api_key_security_scheme.name.lower()
         self._credential_headers = {"authorization", API_KEY_HEADER, own_header or "authorization"}
-        self._secret_headers = self._credential_headers | {"cookie", "proxy-authorization"}
+        self.secret_headers = self._credential_headers | {"cookie", "proxy-authorization"}
+        if scheme and not function:
+            raise SetupError("security_scheme describes an authenticate function; give one too")
         self._refuse_unenforced()
 
     def _refuse_unenforced(self) -> None:
@@ -61,6 +66,9 @@ class Authenticator:
             raise SetupError("--require-scope needs --jwt-issuer or an authenticate function")
         if s.caller_tenant and not self.enabled:
             raise SetupError("--caller-tenant needs authentication")
+        keyless = self._tenants.keys() - {name for name, _ in s.api_keys}
+        if keyless and self._keys and not (self._tokens or self._function):
+            raise SetupError(f"--caller-tenant: {min(keyless)!r} has no key in A2AWIRE_API_KEYS")
         if s.allow_anonymous and (s.client_ca or s.caller_tenant or s.tenant_claim):
             raise SetupError(
                 "--allow-anonymous would undo --client-ca, --caller-tenant and --tenant-claim"
@@ -72,15 +80,13 @@ class Authenticator:
             )
 
     async def identify(self, call: Call) -> None:
-        """Sets `call.caller`, and takes the credentials out of `call.headers`."""
+        """Sets `call.caller`."""
         if self._settings.client_ca and not call.certificate:
             raise Unauthenticated("a client certificate is required")
         if self.by_header:
             caller = await self._from_headers(call.headers)
         else:
             caller = _from_certificate(call.certificate or b"")
-        for name in self._secret_headers:
-            call.headers.pop(name, None)
         if caller and not (0 < len(caller.name) <= MAX_ID_LENGTH and caller.name.isprintable()):
             raise Unauthenticated(f"a caller's name is 1 to {MAX_ID_LENGTH} printable characters")
         # Keys and certificates are made for this server alone, and have no scopes.
@@ -108,12 +114,11 @@ class Authenticator:
                 return await self._tokens.verify(token)
             except Unauthenticated as error:
                 refusal = error
-        if self._function and (found := await functions.call(self._function, dict(headers))):
-            if not isinstance(found, Caller | str):
-                raise TypeError("authenticate must return a Caller, a name or None")
-            return found if isinstance(found, Caller) else Caller(found)
+        if self._function and (caller := await _ask(self._function, headers)):
+            return caller
         if any(headers.get(name) for name in self._credential_headers):
-            raise refusal or Unauthenticated("the credentials are not valid")
+            problem = refusal.message if refusal else "the credentials are not valid"
+            raise Unauthenticated(problem, metadata=_INVALID_TOKEN if token else None)
         if self._settings.allow_anonymous:
             return ANONYMOUS
         raise Unauthenticated("credentials are required; the agent card says which")
@@ -150,16 +155,32 @@ class Authenticator:
 def challenge(error: Unauthenticated | PermissionDenied) -> str:
     """The value of WWW-Authenticate (RFC 6750)."""
     if isinstance(error, Unauthenticated):
-        return 'Bearer realm="a2a"'
+        invalid = ', error="invalid_token"' if error.metadata == _INVALID_TOKEN else ""
+        return f'Bearer realm="a2a"{invalid}'
     scope = error.metadata.get("scope", "")
     named = f', scope="{scope}"' if scope.isascii() and scope.isprintable() and scope else ""
     return f'Bearer realm="a2a", error="insufficient_scope"{named}'
+
+
+async def _ask(function: Authenticate, headers: Mapping[str, str]) -> Caller | None:
+    try:
+        found = await functions.call(function, dict(headers))
+    except A2AError:
+        raise
+    except Exception as error:
+        # Its text may quote the credential, as a KeyError would, so only its place is logged.
+        problem = f"authenticate raised {type(error).__name__}; its text is withheld"
+        raise RuntimeError(problem).with_traceback(error.__traceback__) from None
+    if found and not isinstance(found, Caller | str):
+        raise TypeError("authenticate must return a Caller, a name or None")
+    return (Caller(found) if isinstance(found, str) else found) if found else None
 
 
 def _digest(key: str) -> bytes:
     return hashlib.sha256(key.encode()).digest()
 
 
+@lru_cache(maxsize=1024)
 def _from_certificate(der: bytes) -> Caller:
     certificate = x509.load_der_x509_certificate(der)
     # The whole subject: two departments may each have an "admin". SPIFFE uses a URI instead.

@@ -19,7 +19,7 @@ class RateLimiter:
         while self._full_at and next(iter(self._full_at.values())) <= now:
             self._full_at.popitem(last=False)
         owed = max(self._full_at.get(caller, 0) - now, 0) + self._interval
-        if owed > self._burst:
+        if owed > self._burst + self._interval / 2**10:  # so that rounding costs no call
             raise TooMany(
                 f"over the limit of {1 / self._interval:g} calls a second",
                 retry_after=max(owed - self._burst, 0.001),

@@ -24,9 +24,9 @@ ALGORITHMS += ["EdDSA", "Ed25519"]
 DISCOVERY_PATH = "/.well-known/openid-configuration"
 CLOCK_SKEW = 30
 FRESH_SECONDS = 600
-# An unknown key id asks for a new fetch, and anyone can make one up.
+# A token that no known key fits asks for a new fetch, and anyone can make one up.
 REFETCH_GAP_SECONDS = 5
-_USABLE_SECONDS = 86400  # while the issuer is down
+USABLE_SECONDS = 86400  # while the issuer is down
 _MALFORMED = (JoseError, ValueError, TypeError, KeyError, AttributeError, RecursionError)
 
 
@@ -61,13 +61,24 @@ class TokenVerifier:
             )
         except _MALFORMED:
             raise Unauthenticated("the bearer token is not valid") from None
-        for key in await self._keys_for(key_id):
-            try:
-                claims = jwt.decode(token, key, registry=self._registry).claims
-            except _MALFORMED:
-                continue
+        if time.monotonic() - self._fetched > FRESH_SECONDS:
+            # A withdrawn key must not pass once more, but an outage must not slow every call.
+            await self._refresh(wait=self._tried == self._fetched)
+        claims = self._decode(token, key_id)
+        if claims is None:
+            await self._refresh(wait=True)  # the issuer may have a new key, even under an old id
+            claims = self._decode(token, key_id)
+        if claims is not None:
             return self._caller(claims)
+        if self._tried > self._fetched and not self._keys_for(key_id):
+            raise Unavailable("the token issuer's keys cannot be fetched", retry_after=5)
         raise Unauthenticated("the bearer token is not signed by its issuer")
+
+    def _decode(self, token: str, key_id: Any) -> dict[str, Any] | None:
+        for key in self._keys_for(key_id):
+            with contextlib.suppress(*_MALFORMED):
+                return jwt.decode(token, key, registry=self._registry).claims
+        return None
 
     def _caller(self, claims: dict[str, Any]) -> Caller:
         try:
@@ -82,25 +93,23 @@ class TokenVerifier:
         claim = self._settings.tenant_claim
         return Caller(name, claims, scopes, _strings(claims.get(claim)) if claim else None, "jwt")
 
-    async def _keys_for(self, key_id: Any) -> list[jwk.Key]:
-        def usable() -> list[jwk.Key]:
-            expired = time.monotonic() - self._fetched > _USABLE_SECONDS
-            return [] if expired else [key for key in self._keys if key_id in (None, key.kid)]
+    def _keys_for(self, key_id: Any) -> list[jwk.Key]:
+        expired = time.monotonic() - self._fetched > USABLE_SECONDS
+        return [] if expired else [key for key in self._keys if key_id in (None, key.kid)]
 
-        now = time.monotonic()
-        wanted = not usable() or now - self._fetched > FRESH_SECONDS
-        if wanted and not self._fetch and now - self._tried >= REFETCH_GAP_SECONDS:
-            self._fetch = asyncio.create_task(self._refresh())
-        if self._fetch and not usable():
+    async def _refresh(self, wait: bool) -> None:
+        if not self._fetch and time.monotonic() - self._tried >= REFETCH_GAP_SECONDS:
+            self._fetch = asyncio.create_task(self._fetch_keys())
+        if self._fetch and wait:
             await asyncio.shield(self._fetch)
-        if not usable() and self._tried > self._fetched:
-            raise Unavailable("the token issuer's keys cannot be fetched", retry_after=5)
-        return usable()
 
-    async def _refresh(self) -> None:
+    async def _fetch_keys(self) -> None:
         try:
             async with aiohttp.ClientSession(
-                timeout=aiohttp.ClientTimeout(10), raise_for_status=True, trust_env=True
+                timeout=aiohttp.ClientTimeout(10),
+                raise_for_status=True,
+                # A proxy that the environment names could alter keys that come without TLS.
+                trust_env=(self._settings.jwks_url or self._issuer).startswith("https:"),
             ) as session:
                 url = self._settings.jwks_url
                 if not url:
@@ -108,7 +117,8 @@ class TokenVerifier:
                 keys = []
                 for member in (await _get(session, url))["keys"]:
                     with contextlib.suppress(*_MALFORMED):  # a kind of key that is new to us
-                        keys.append(jwk.import_key(member))
+                        if member["kty"] != "oct":  # a published secret proves nothing
+                            keys.append(jwk.import_key(member))
             self._keys = keys
             self._fetched = self._tried = time.monotonic()
         except (aiohttp.ClientError, TimeoutError, *_MALFORMED) as error:

@@ -1,0 +1,107 @@
+"""Reads a request in protobuf form, with the limits and the field paths that JSON gets."""
+
+from collections import defaultdict
+from functools import cache
+from typing import Any, TypeVar
+
+from google.protobuf import descriptor_pb2, descriptor_pool
+from google.protobuf.descriptor import FieldDescriptor
+from google.protobuf.message import DecodeError
+from google.protobuf.message import Message as ProtoMessage
+from google.protobuf.message_factory import GetMessageClass
+
+from a2awire_protocol import fields, values
+from a2awire_protocol.fields import Field, MessageType
+from a2awire_protocol.validation import checker
+from a2awire_protocol.values import Fault
+
+M = TypeVar("M", bound=ProtoMessage)
+
+_PROTOBUF_DEPTH = 101  # levels that the real parser reads before it gives up
+
+
+def parse_binary(kind: type[M], data: bytes, max_values: int | None = None) -> M:
+    """Raises InvalidArgument where protobuf would name no field, and TooLarge."""
+    if max_values and len(data) > values.MIN_BYTES * max_values:
+        try:
+            _limit_values(kind.DESCRIPTOR, data, max_values)
+        except DecodeError:
+            raise _malformed(kind.DESCRIPTOR).error() from None
+    try:
+        message = kind.FromString(data)
+    except DecodeError:
+        raise _locate(kind.DESCRIPTOR, data).error() from None
+    # JSON drops them too, and they could not be checked before they were stored.
+    message.DiscardUnknownFields()
+    return message
+
+
+@cache
+def _shallow(message_type: MessageType) -> Any:
+    """A class that reads one level of a message, and leaves each field a list of its bytes."""
+    file = descriptor_pb2.FileDescriptorProto(name="shallow.proto", syntax="proto3")
+    level = file.message_type.add(name="Level")
+    for field in message_type.fields:
+        level.field.add(
+            name=field.name, number=field.number, type="TYPE_BYTES", label="LABEL_REPEATED"
+        )
+    pool = descriptor_pool.DescriptorPool()
+    pool.Add(file)
+    return GetMessageClass(pool.FindMessageTypeByName("Level"))
+
+
+def _one_level(message_type: MessageType, data: bytes) -> list[tuple[Field, Any]]:
+    found = _shallow(message_type).FromString(data).ListFields()
+    return [(message_type.fields_by_number[field.number], items) for field, items in found]
+
+
+def _limit_values(root: MessageType, data: bytes, limit: int) -> None:
+    """Messages laid end to end read as one, so each level takes one parse for each type in it."""
+    level, count = {root: [data]}, 0
+    for _ in range(_PROTOBUF_DEPTH):
+        below: dict[MessageType, list[bytes]] = defaultdict(list)
+        for message_type, pieces in level.items():
+            for field, items in _one_level(message_type, b"".join(pieces)):
+                count += len(items) if fields.is_repeated(field) else 0
+                if max(count, len(items)) > limit:
+                    raise values.too_many(limit)
+                if field.message_type:
+                    below[field.message_type] += items[:]
+        level = below
+
+
+def _malformed(message_type: MessageType) -> Fault:
+    return Fault(f"is not a valid {message_type.name}")
+
+
+def _locate(message_type: MessageType, data: bytes) -> Fault:
+    """Finds why `data` does not parse, by reading it one level at a time."""
+    try:
+        present = _one_level(message_type, data)
+    except DecodeError:
+        return _malformed(message_type)
+    if message_type.full_name in (fields.STRUCT, fields.VALUE):
+        return Fault(f"{values.TOO_DEEP}, or is malformed")
+    for field, items in present:
+        for index, item in enumerate(items):
+            if fault := _fault_in(field, item):
+                if fields.is_repeated(field):
+                    fault.under_key(index)
+                return fault.under(field.json_name)
+    return _malformed(message_type)
+
+
+def _fault_in(field: Field, data: bytes) -> Fault | None:
+    try:
+        if field.message_type:
+            # Data just past the limit reads once it is out of its request, so check it too.
+            checker(field.message_type)(GetMessageClass(field.message_type).FromString(data))
+        elif field.type == FieldDescriptor.TYPE_STRING:
+            data.decode()
+    except DecodeError:
+        return _locate(field.message_type, data)
+    except UnicodeError:
+        return Fault(values.NOT_UNICODE)
+    except Fault as fault:
+        return fault
+    return None
