@@ -1,0 +1,25 @@
+import asyncio
+
+from a2awire_server import InputRequired, agent
+
+
+@agent
+async def parrot(turn):
+    """Says it back."""
+    if turn.text == "ask":
+        raise InputRequired("Which colour?")
+    return f"heard {turn.text}"
+
+
+def gated():
+    """An agent that says "one ", waits for the event that is given with it, and says "two"."""
+    gate = asyncio.Event()
+
+    @agent
+    async def stepper(turn):
+        await turn.progress("Thinking it over")
+        yield "one "
+        await gate.wait()
+        yield "two"
+
+    return stepper, gate

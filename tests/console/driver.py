@@ -1,0 +1,92 @@
+"""Works the console as a person would."""
+
+import json
+from urllib.parse import urlsplit
+
+from playwright.async_api import expect
+
+_REPORT_VIOLATIONS = """
+addEventListener("securitypolicyviolation", (event) =>
+  reportError(new Error(`${event.violatedDirective} blocked ${event.blockedURI}`)));
+"""
+
+
+class Console:
+    def __init__(self, page):
+        self.page = page
+        self.faults = []
+        self.requests = []
+        self.draft = page.get_by_role("textbox", name="Message")
+        self.task = page.locator("article").last
+        self.output = self.task.locator(".parts")
+        self.rows = page.locator("#task-list .title")
+        self.path = page.locator("#path .badge")
+
+    async def watch_for_faults(self):
+        await self.page.add_init_script(_REPORT_VIOLATIONS)
+        self.page.on("pageerror", lambda error: self.faults.append(error.stack))
+        self.page.on("popup", lambda popup: self.faults.append(f"opened {popup.url}"))
+        self.page.on("console", self._on_log)
+        self.page.on("request", self._on_request)
+
+    def _on_log(self, entry):
+        # Chromium logs every refused call, and the tests ask for many of those.
+        if entry.type == "error" and not entry.text.startswith("Failed to load resource"):
+            self.faults.append(entry.text)
+
+    def _on_request(self, request):
+        self.requests.append(request)
+        if not request.url.removeprefix("blob:").startswith(self._origin):
+            self.faults.append(f"called {request.url}")
+
+    async def open(self, base_url, task_id=None):
+        self._origin = f"http://{urlsplit(base_url).netloc}/"
+        await self.page.goto(f"{base_url}/console" + (f"#task={task_id}" if task_id else ""))
+        await expect(
+            self.page.locator("#agent-version:visible, #page-error:visible").first
+        ).to_be_visible()
+
+    def button(self, name):
+        return self.page.get_by_role("button", name=name, exact=True)
+
+    async def submit(self, text):
+        await self.draft.fill(text)
+        await self.draft.press("Enter")
+
+    async def send(self, text, until="completed"):
+        await self.submit(text)
+        await expect(self.draft).to_have_value("")
+        if until:
+            await self.reaches(until)
+
+    async def reaches(self, state):
+        await expect(self.task.locator(".badge")).to_have_text(state)
+
+    async def attach(self, name, content, media_type="text/plain"):
+        async with self.page.expect_file_chooser() as opening:
+            await self.button("Attach files").click()
+        chooser = await opening.value
+        await chooser.set_files({"name": name, "mimeType": media_type, "buffer": content})
+
+    async def sign_in(self, secret):
+        await self.page.get_by_label("Key or token").fill(secret)
+        await self.page.get_by_label("Key or token").press("Enter")
+
+    async def download(self, button):
+        async with self.page.expect_download() as starting:
+            await self.button(button).click()
+        return await starting.value
+
+    async def copy(self, button):
+        await self.page.evaluate("navigator.clipboard.writeText('')")
+        await self.button(button).click()
+        while not (copied := await self.page.evaluate("navigator.clipboard.readText()")):
+            pass  # nothing signals the end of the page's write
+        return copied
+
+    async def task_json(self):
+        await self.page.get_by_role("radio", name="JSON").check()
+        return json.loads(await self.copy("Copy the JSON"))
+
+    async def shows(self, selector, words):
+        await expect(self.page.locator(selector)).to_contain_text(words)
