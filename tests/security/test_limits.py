@@ -1,0 +1,197 @@
+"""Each limit on load gives a clear refusal, and lets go again."""
+
+import asyncio
+from collections import Counter
+from types import SimpleNamespace
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+
+from a2awire_server import InputRequired, agent
+from a2awire_server.security import rates
+from tests.security.doors import ALICE, BOB, KEYS, whoami
+from tests.support.wire import BINDINGS, Refusal, refusal, state_of, words_of
+from tests.wire.raw import Connection, head, post, sending
+
+
+@pytest.fixture
+def held():
+    """An agent that works until `release` is set, and counts its runs."""
+    state = SimpleNamespace(release=asyncio.Event(), running=0, most=0, runs=0)
+
+    @agent
+    async def hold(turn):
+        state.running += 1
+        state.runs += 1
+        state.most = max(state.most, state.running)
+        try:
+            await state.release.wait()
+        finally:
+            state.running -= 1
+
+    state.agent = hold
+    return state
+
+
+def assert_try_later(wire, error):
+    assert (error.reason, bool(error.retry_delay)) == ("TOO_MANY", True)
+    if wire.binding == "grpc":
+        assert error.code == "RESOURCE_EXHAUSTED"
+    else:
+        assert (wire.status, int(wire.reply_headers["retry-after"]) > 0) == (429, True)
+
+
+def assert_too_large(wire, error):
+    assert (error.reason, error.retry_delay) == ("TOO_LARGE", None)
+    assert error.code == "RESOURCE_EXHAUSTED" if wire.binding == "grpc" else wire.status == 413
+
+
+@pytest.mark.parametrize(
+    "limits",
+    [{"max_running": 1, "max_queued": 1}, {"max_pending_bytes": 2500}, {"memory_budget": 2500}],
+    ids=["tasks", "pending bytes", "memory budget"],
+)
+async def test_work_past_a_limit_is_told_to_try_later(start, held, limits):
+    wire = await start(held.agent, **limits)
+    accepted = []
+    with pytest.raises(Refusal) as refused:
+        for _ in range(3):
+            accepted.append(await wire.submit("x" * 1000))
+    assert_try_later(wire, refused.value)
+    assert (await wire.list())["totalSize"] == len(accepted) > 0
+    held.release.set()
+    for task in accepted:
+        assert state_of(await wire.finished(task["id"])) == "completed"
+    assert state_of(await wire.send("x" * 1000)) == "completed"
+
+
+async def test_streams(start, held):
+    wire = await start(held.agent, max_streams=2)
+    first = await wire.stream("a")
+    second = await wire.subscribe(first.task_id)
+    assert_try_later(wire, await refusal(wire.stream("b")))
+    assert_try_later(wire, await refusal(wire.subscribe(first.task_id)))
+    assert (await wire.list())["totalSize"] == 1
+
+    await second.hang_up()
+    while True:  # until the server has seen the hang-up
+        try:
+            second = await wire.subscribe(first.task_id)
+            break
+        except Refusal as error:
+            assert_try_later(wire, error)
+    held.release.set()
+    assert state_of((await second.rest())[-1]) == "completed"
+
+
+async def test_parts_and_request_bytes(start):
+    wire = await start(whoami, max_parts=3, max_request_bytes="2KiB")
+    assert state_of(await wire.send("a", "b", "x" * 1500)) == "completed"
+    assert_too_large(wire, await refusal(wire.send("a", "b", "c", "d")))
+    error = await refusal(wire.send("x" * 2048))
+    assert error.code == "RESOURCE_EXHAUSTED" if wire.binding == "grpc" else wire.status == 413
+    assert (await wire.list())["totalSize"] == 1
+
+
+async def test_task_bytes(start):
+    @agent
+    async def wordy(turn):
+        if turn.text == "talk":
+            await turn.artifact("x" * 5000)
+        raise InputRequired("more?")
+
+    wire = await start(wordy, max_task_bytes=4000)
+    assert_too_large(wire, await refusal(wire.send("x" * 4000)))
+    task = await wire.send("x" * 2500)
+    assert_too_large(wire, await refusal(wire.send("x" * 2500, taskId=task["id"])))
+    assert await wire.get(task["id"]) == task
+    assert state_of(await wire.send("talk")) == "failed"
+
+
+async def test_push_configs(start, receiver):
+    wire = await start(whoami, max_push_configs=2, webhook_allow="127.0.0.1")
+    hook = {"taskId": (await wire.send("hi"))["id"], "url": (await receiver()).url}
+    for config_id in ("a", "b", "a"):
+        await wire.call("CreateTaskPushNotificationConfig", id=config_id, **hook)
+    error = await refusal(wire.call("CreateTaskPushNotificationConfig", id="c", **hook))
+    assert (error.reason, error.retry_delay) == ("TOO_MANY", None)  # waiting would not help
+
+
+async def test_task_deadline(start, held):
+    task = await (await start(held.agent, task_deadline="10ms")).send("hi")
+    assert (state_of(task), "deadline" in words_of(task)) == ("failed", True)
+
+
+@pytest.fixture
+def clock(monkeypatch):
+    fake = SimpleNamespace(now=1000.0, monotonic=lambda: fake.now)
+    monkeypatch.setattr(rates, "time", fake)
+    return fake
+
+
+@pytest.mark.parametrize("headers", [ALICE, {}], ids=["by name", "by address"])
+async def test_a_rate_is_one_callers_over_all_bindings(serve, dial, clock, headers):
+    server = await serve(whoami, api_keys=KEYS, allow_anonymous=True, rate_limit=3)
+    wires = [await dial(server, binding, headers=headers) for binding in BINDINGS]
+    for _ in range(2):
+        for wire in wires:
+            await wire.send("hi")
+        for wire in wires:
+            assert_try_later(wire, await refusal(wire.send("hi")))
+        await (await dial(server, headers=BOB)).send("hi")
+        clock.now += 1.01
+
+
+async def test_behind_a_proxy_a_stranger_cannot_choose_an_address(serve, dial, clock):
+    server = await serve(whoami, allow_anonymous=True, rate_limit=1, trusted_proxy="127.0.0.1")
+    wire = await dial(server, "rest", headers={"X-Forwarded-For": "192.0.2.1"})
+    await wire.send("hi")
+    wire.headers["X-Forwarded-For"] = "192.0.2.9, 192.0.2.1"
+    assert_try_later(wire, await refusal(wire.send("hi")))
+    wire.headers["X-Forwarded-For"] = "192.0.2.2"
+    assert state_of(await wire.send("hi")) == "completed"
+
+
+async def test_bodies_that_are_arriving_share_one_budget(serve, exits):
+    server = await serve(whoami, max_request_bytes=3000, max_pending_bytes=3000)
+    request = post("/message:send", sending("x" * 2500))
+    senders = [await exits.enter_async_context(Connection(server)) for _ in range(2)]
+    for sender in senders:
+        sender.writer.write(request[:-1])
+    replies = {asyncio.create_task(sender.reply()): sender for sender in senders}
+    [refused], [waiting] = await asyncio.wait(replies, return_when=asyncio.FIRST_COMPLETED)
+    assert (refused.result().status, refused.result().headers["retry-after"]) == (429, "1")
+    replies[waiting].writer.write(request[-1:])
+    assert (await waiting).status == 200
+
+
+async def test_five_times_the_load(serve, dial, held, exits):
+    room = 5 + 15
+    server = await serve(held.agent, max_running=5, max_queued=15)
+    wires = [await dial(server, binding) for binding in BINDINGS]
+    channel = await exits.enter_async_context(grpc.aio.insecure_channel(server.grpc_address))
+    probe = await exits.enter_async_context(Connection(server))
+    engine = server._engine
+
+    async def offer(n):
+        try:
+            return (await wires[n % 3].submit("x" * 10_000))["id"]
+        except Refusal as error:
+            assert (error.reason, bool(error.retry_delay)) == ("TOO_MANY", True)
+            return None
+
+    accepted = []
+    for _ in range(3):
+        offers = asyncio.gather(*map(offer, range(5 * room)))
+        health = await health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest())
+        assert health.status == health_pb2.HealthCheckResponse.SERVING
+        assert (await probe.ask(head("GET", "/readyz"))).status == 200
+        accepted += filter(None, await offers)
+        assert len(accepted) == len(engine.journal.tasks) == room
+        assert (await wires[0].list())["totalSize"] == room
+
+    held.release.set()
+    states = Counter([state_of(await wires[0].finished(task_id)) for task_id in accepted])
+    assert (states, held.runs, held.most) == ({"completed": room}, room, 5)
+    assert await offer(0)

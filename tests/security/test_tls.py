@@ -1,0 +1,74 @@
+"""TLS and mutual TLS, on both ports."""
+
+import ssl
+from types import SimpleNamespace
+
+import aiohttp
+import grpc
+import pytest
+
+from tests.client.certificates import Certificates
+from tests.security.doors import ALICE, KEYS, seen_by_agent, whoami
+from tests.support.wire import Refusal, refusal
+
+
+@pytest.fixture(scope="module")
+def ours(tmp_path_factory):
+    return Certificates(tmp_path_factory.mktemp("ours"))
+
+
+@pytest.fixture
+def serve(serve, ours):
+    return lambda agent, **more: serve(agent, tls_cert=ours.server, tls_key=ours.server, **more)
+
+
+def trusting(authority, identity=None):
+    context = ssl.create_default_context(cafile=authority.ca)
+    pem = identity and identity.read_bytes()
+    if identity:
+        context.load_cert_chain(identity)
+    credentials = grpc.ssl_channel_credentials(authority.ca.read_bytes(), pem, pem)
+    return {"ssl": context, "grpc_credentials": credentials}
+
+
+async def test_one_pair_of_flags_covers_both_ports(serve, knock, door, ours, card_of):
+    server = await serve(whoami)
+    assert (await seen_by_agent(await knock(server, door, **trusting(ours))))["caller"] == ""
+    card = await card_of(server, ssl=trusting(ours)["ssl"])
+    assert card["supportedInterfaces"][1]["url"].startswith("https://127.0.0.1:")
+
+    plain = SimpleNamespace(url=server.url.replace("s:", ":"), grpc_address=server.grpc_address)
+    with pytest.raises(Refusal if door == "grpc" else aiohttp.ClientError):
+        await (await knock(plain, door)).send("hi")
+
+
+async def test_a_client_certificate_names_the_caller(serve, knock, door, ours, tmp_path):
+    server = await serve(whoami, client_ca=ours.ca)
+    seen = await seen_by_agent(await knock(server, door, **trusting(ours, ours.client)))
+    assert seen["caller"] == "cert:CN=client"
+
+    # gRPC refuses in the handshake; HTTP lets a stranger as far as the card.
+    error = await refusal((await knock(server, door, **trusting(ours))).send("hi"))
+    assert error.code == "UNAVAILABLE" if door == "grpc" else error.reason == "UNAUTHENTICATED"
+    foreign = await knock(server, door, **trusting(ours, Certificates(tmp_path).client))
+    with pytest.raises(Refusal if door == "grpc" else aiohttp.ClientError):
+        await foreign.send("hi")
+
+
+async def test_with_keys_too_a_caller_needs_both(serve, knock, ours, card_of):
+    server = await serve(whoami, client_ca=ours.ca, api_keys=KEYS)
+    both = await knock(server, "rest", ALICE, **trusting(ours, ours.client))
+    assert (await seen_by_agent(both))["caller"] == "key:alice"
+    for headers, identity in [(ALICE, None), ({}, ours.client)]:
+        half = await knock(server, "rest", headers, **trusting(ours, identity))
+        assert (await refusal(half.send("hi"))).reason == "UNAUTHENTICATED"
+    card = await card_of(server, ssl=trusting(ours)["ssl"])
+    assert card["security"] == [{"apiKey": [], "mtls": []}, {"bearer": [], "mtls": []}]
+
+
+async def test_a_certificate_can_be_limited_to_a_tenant(serve, knock, door, ours):
+    server = await serve(whoami, client_ca=ours.ca, tenant="a,b", caller_tenant="CN=client=a")
+    options = trusting(ours, ours.client)
+    assert (await seen_by_agent(await knock(server, door, tenant="a", **options)))["tenant"] == "a"
+    other = await knock(server, door, tenant="b", **options)
+    assert (await refusal(other.send("hi"))).reason == "PERMISSION_DENIED"
