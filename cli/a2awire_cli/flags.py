@@ -14,7 +14,7 @@ _AGENT, _OUTPUT, _CREDENTIALS, _TRUST = "Agent", "Output", "Credentials", "Trust
 _SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
-def option(flag: str, *aliases: str, help: str, metavar: str | None = None, **details: Any) -> Any:
+def option(flag: str, *aliases: str, help: str, metavar: str = "", **details: Any) -> Any:
     """A flag that the environment can set as well."""
     variable = "A2ACLI_" + flag.partition("/")[0].removeprefix("--").upper().replace("-", "_")
     details |= {"envvar": variable, "show_envvar": False, "show_default": False}
@@ -48,9 +48,7 @@ def _header(text: str) -> str:
 
 
 def _shared(panel: str, flag: str, metavar: str, help: str, *aliases: str, **details: Any) -> Any:
-    return option(
-        flag, *aliases, help=help, metavar=metavar or None, rich_help_panel=panel, **details
-    )
+    return option(flag, *aliases, help=help, metavar=metavar, rich_help_panel=panel, **details)
 
 
 # fmt: off
@@ -124,7 +122,8 @@ TaskId = Annotated[str, typer.Argument(metavar="TASK_ID", help="The task.", show
 Check = Annotated[bool, option("--check", help="Exit with 1 unless the task completed.")]
 # Never from the environment, because it changes the shape of the output.
 Stream = Annotated[
-    bool, typer.Option("--stream", help="Show each event as it comes; as JSON, one a line.")
+    bool,
+    typer.Option("--stream", metavar="", help="Show each event as it comes; as JSON, one a line."),
 ]
 History = Annotated[
     int | None,

@@ -1,5 +1,6 @@
 """Writes text that came from elsewhere, so that it can only ever be read as text."""
 
+import os
 import re
 import sys
 
@@ -17,8 +18,13 @@ def one_line(text: str) -> str:
 
 
 def write(text: str) -> None:
-    sys.stdout.write(text)
-    sys.stdout.flush()
+    try:
+        sys.stdout.write(text)
+        sys.stdout.flush()
+    except OSError:
+        # A closed pipe or a full disk would fail again at every later write, and at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        raise
 
 
 def note(text: str) -> None:

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from a2awire_cli.page import write_json
 from a2awire_cli.views import TaskView
-from a2awire_protocol import lifecycle, state_name, to_dict
+from a2awire_protocol import lifecycle, names, state_name, to_dict
 
 if TYPE_CHECKING:
     from a2awire_cli.session import Session
@@ -21,7 +21,7 @@ def watch(
         with session.status_line() as status:
             for last in updates:
                 event, task = last.event, last.task
-                session.awaited = task.id if task else ""
+                session.awaited = task.id if task and last.state not in lifecycle.TERMINAL else ""
                 if session.as_json:
                     if every_event:
                         write_json(to_dict(event), pretty=False)
@@ -32,15 +32,12 @@ def watch(
                     if every_event and task and not event.HasField("artifact_update"):
                         view.progress(task)
                     view.output(event)
-                if task and is_status and last.state in lifecycle.PAUSED:
+                if task and last.state in lifecycle.PAUSED:
                     status.hide()
                     view.words(task)  # now, since the stream may stay open through the pause
                 # The spinner takes a whole line, and must not wipe out a half-written one.
                 if not session.page.mid_line and (is_status or event.HasField("task")):
                     status.show(": ".join(filter(None, [state_name(last.state), last.note])))
-    except BrokenPipeError:
-        last = None
-        raise
     finally:
         # Also after a timeout or Ctrl-C, when the ids are needed most.
         if last and not session.as_json:
@@ -56,9 +53,12 @@ def watch(
 def until(
     states: frozenset[lifecycle.State], updates: Iterable["Update"], answering: bool = False
 ) -> Iterator["Update"]:
-    """Stops at one of `states`, but not at the pause that the message is `answering`."""
+    """Stops at one of `states`, also where the agent leaves its stream open."""
     for update in updates:
         yield update
-        if update.state in states and not (answering and update.event.HasField("task")):
+        # Some agents open with the pause that a message is `answering`; none that has this mark.
+        marked = names.OUT_OF_BAND in update.event.task.status.message.metadata.fields
+        is_old = answering and update.event.HasField("task") and not marked
+        if update.state in states and not is_old:
             return
         answering = False
