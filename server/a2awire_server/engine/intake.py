@@ -12,7 +12,6 @@ from a2awire_protocol import (
     SendMessageRequest,
     StreamResponse,
     TooLarge,
-    TooMany,
     Unavailable,
     UnsupportedOperation,
     state_name,
@@ -27,7 +26,7 @@ from a2awire_server.engine.live import Attempt, LiveTask
 from a2awire_server.engine.memo import Memo
 from a2awire_server.engine.runner import Job, Runner
 from a2awire_server.ids import new_id
-from a2awire_server.stores.base import Hook, Outcome, StoreError
+from a2awire_server.stores.base import Hook, Outcome, StoreError, store_full
 from a2awire_server.turn import Turn
 from a2awire_server.words import agent_message
 
@@ -225,6 +224,4 @@ def _raiser(error: BaseException) -> Callable[[Turn], object]:
 
 
 def refusal_of(outcome: Outcome) -> A2AError:
-    if outcome is Outcome.FULL:
-        return TooMany("the memory store is full of open tasks", retry_after=5)
-    return StoreError()
+    return store_full() if outcome is Outcome.FULL else StoreError()

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
 
-from a2awire_protocol import StreamResponse, Unavailable
+from a2awire_protocol import StreamResponse, TooMany, Unavailable
 from a2awire_protocol.lifecycle import TERMINAL
 from a2awire_server.settings import Settings
 
@@ -38,6 +38,10 @@ class StoreError(Unavailable):
 
     def __init__(self) -> None:
         super().__init__("the task store is unavailable; try again", retry_after=1)
+
+
+def store_full() -> TooMany:
+    return TooMany("the memory store is full of open tasks", retry_after=5)
 
 
 class Owner(NamedTuple):
@@ -157,6 +161,11 @@ class Store(ABC):
         # Hints, which may be lost: another process changed these tasks; a webhook has work.
         self.on_changed: Callable[[Iterable[str]], None] = lambda task_ids: None
         self.on_delivery_due: Callable[[], None] = lambda: None
+
+    @property
+    def retention(self) -> float | None:
+        """At least the dedupe window, since a repeated send must find its task."""
+        return self.settings.retention and max(self.settings.retention, self.settings.dedupe_window)
 
     def fail(self, cause: str) -> StoreError:
         if self.fault is None:

@@ -24,6 +24,7 @@ from a2awire_server.stores.base import (
     Store,
     Want,
     is_artifact,
+    store_full,
 )
 
 # What Python spends on a record and on an event, beside their bytes.
@@ -97,8 +98,9 @@ class MemoryStore(Store):
             cost += _RECORD_OVERHEAD
         if change.memo is not None:
             cost += len(change.memo) - len((record and record.memo) or b"")
+        hook_cost = len(change.hook.sealed) if change.hook else 0  # charged when it is set
         # A task must always be able to end, so a bare last status may pass the budget.
-        if not self._has_room(cost) and (
+        if not self._has_room(cost + hook_cost) and (
             change.state not in TERMINAL or any(map(is_artifact, change.events))
         ):
             return Outcome.FULL
@@ -244,7 +246,7 @@ class MemoryStore(Store):
 
     async def save_reply(self, key: bytes, reply: bytes) -> None:
         cost = len(reply) + _RECORD_OVERHEAD
-        if not self._has_room(cost):
+        if self._find_send(key) or not self._has_room(cost):
             return
         record = _Record(Owner("", ""), "", (time.time_ns() // 1000, ""), [], cost=cost, memo=reply)
         self._remember(key, record)
@@ -266,6 +268,8 @@ class MemoryStore(Store):
             self._used_by_finished += cost
 
     async def put_hook(self, owner: Owner, task_id: str, hook: Hook) -> bool:
+        if self._find(owner, task_id) and not self._has_room(len(hook.sealed)):
+            raise store_full()
         record = self._find(owner, task_id)
         if record is None:
             return False
@@ -320,6 +324,6 @@ class MemoryStore(Store):
         ]
 
     async def prune(self) -> bool:
-        if self.settings.retention:
-            self._drop(finished_before=(time.time() - self.settings.retention) * 1e6)
+        if self.retention:
+            self._drop(finished_before=(time.time() - self.retention) * 1e6)
         return False

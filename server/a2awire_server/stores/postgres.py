@@ -14,7 +14,11 @@ from a2awire_server.stores.base import Change, Hook, Outcome, Owner, StoreError,
 from a2awire_server.stores.sql import RUNNING_STATES, Row, SqlStore, pending_migrations, segments
 
 _FAILURES = (asyncpg.PostgresError, asyncpg.InterfaceError, asyncpg.InternalClientError, OSError)
+_BAD_URL = (ValueError, IndexError, OverflowError)
 _TIMEOUT = 10
+_MIGRATION_TIMEOUT = 3600
+# A prepared statement keeps its plan, and one made while a table was small would go on scanning it.
+_PLANNING = {"enable_seqscan": "off", "jit": "off"}
 _CHANNEL = "a2awire"
 _MIGRATION_LOCK = int.from_bytes(b"a2awire", "big")
 _IDS_PER_NOTICE = 200  # a payload must stay under 8000 bytes
@@ -29,7 +33,8 @@ class PostgresStore(SqlStore):
             (w ->> 3)::bigint AS after, (w ->> 4)::bigint AS until
         FROM jsonb_array_elements($1::text::jsonb) WITH ORDINALITY wants (w, n)
     """
-    SKIP_LOCKED = "FOR UPDATE SKIP LOCKED"
+    LOOKUP = "CROSS JOIN LATERAL (SELECT * FROM {0} WHERE {1} OFFSET 0) {0}"
+    PICKED = "ctid = ANY (ARRAY(SELECT ctid {} FOR UPDATE SKIP LOCKED))"
 
     def __init__(self, settings: Settings, url: str) -> None:
         super().__init__(settings)
@@ -38,26 +43,45 @@ class PostgresStore(SqlStore):
         self._unannounced: set[str] = set()
         self._announce = asyncio.Event()
         self._listener: asyncpg.Connection[Any] | None = None
+        self._behind_pooler = False
         self._exits = contextlib.AsyncExitStack()
 
     async def open(self) -> None:
         where = "PostgreSQL"
         try:
             address = urlsplit(self._url)
+            if "@" in address.path + address.query + address.fragment:
+                raise ValueError  # a password with a bare / ? or #, which would pass for a host
             where += f" at {address.netloc.rpartition('@')[2]}{address.path}"  # no password
+            self._behind_pooler = await self._finds_pooler()
             self._pool = await self._make_pool(8)
             # Commits and lease renewals never queue behind reads or webhooks.
             self._commit_pool = await self._make_pool(2)
             await self._migrate(where)
-        except ValueError:
-            # The parser's own message may quote a piece of the password.
-            raise SetupError(
-                "--store: not a valid PostgreSQL URL; percent-encode special characters in it"
-            ) from None
-        except _FAILURES as error:
+        except _FAILURES + _BAD_URL as error:
+            # A certificate that fails its check is a ValueError too.
+            if isinstance(error, _BAD_URL) and not isinstance(error, OSError):
+                # The parser's own message may quote a piece of the password.
+                raise SetupError(
+                    "--store: not a valid PostgreSQL URL; percent-encode special characters in it"
+                ) from None
             raise SetupError(f"cannot use {where}: {_describe(error)}") from None
         await self._listen()
         self._exits.callback(asyncio.create_task(self._announce_changes()).cancel)
+
+    async def _connect(self) -> "asyncpg.Connection[Any]":
+        return await asyncpg.connect(
+            self._url, timeout=_TIMEOUT, command_timeout=_TIMEOUT, statement_cache_size=0
+        )
+
+    async def _finds_pooler(self) -> bool:
+        """A pooler greets a client before it picks a backend, so it makes up the process id."""
+        connection = await self._connect()
+        try:
+            backend: int = await connection.fetchval("SELECT pg_backend_pid()")
+            return backend != connection.get_server_pid()
+        finally:
+            connection.terminate()
 
     async def _make_pool(self, size: int) -> "asyncpg.Pool[Any]":
         async def keep(connection: Any) -> None:
@@ -70,6 +94,9 @@ class PostgresStore(SqlStore):
             timeout=_TIMEOUT,
             command_timeout=_TIMEOUT,
             reset=keep,
+            # A prepared statement lives in one backend, and a pooler may pick another next time.
+            statement_cache_size=0 if self._behind_pooler else 100,
+            server_settings=None if self._behind_pooler else _PLANNING,
         )
         self._exits.callback(pool.terminate)
         return pool
@@ -81,13 +108,14 @@ class PostgresStore(SqlStore):
                 f"""
                 SET LOCAL idle_in_transaction_session_timeout = '{_TIMEOUT // 2}s';
                 SELECT pg_advisory_xact_lock({_MIGRATION_LOCK});
-                """
+                """,
+                timeout=_MIGRATION_TIMEOUT,
             )
             if await connection.fetchval("SELECT to_regclass('a2awire_schema') IS NULL"):
                 await connection.execute("CREATE TABLE a2awire_schema AS SELECT 0 AS version")
             version = await connection.fetchval("SELECT version FROM a2awire_schema")
             for number, script in pending_migrations("postgres", version, where):
-                await connection.execute(script, timeout=3600)
+                await connection.execute(script, timeout=_MIGRATION_TIMEOUT)
                 await connection.execute("UPDATE a2awire_schema SET version = $1", number)
 
     async def close(self) -> None:
@@ -148,25 +176,26 @@ class PostgresStore(SqlStore):
 
     async def lease(self, attempts: Sequence[tuple[str, str]], seconds: float) -> None:
         # A locked row is being written, which renews its lease or ends its attempt.
+        # No two tasks share an attempt, so the pairs need no join.
+        own = self.PICKED.format(
+            f"""
+            FROM a2awire_tasks
+            WHERE id = ANY ($1) AND attempt = ANY ($2) AND +state IN {RUNNING_STATES}
+            """
+        )
         await self._fetch(
             self._commit_pool,
-            f"""
-            UPDATE a2awire_tasks SET leased_until = {self.NOW} + $3 WHERE id = ANY (ARRAY(
-                SELECT id FROM a2awire_tasks JOIN unnest($1::text[], $2::text[]) own (id, attempt)
-                    USING (id, attempt)
-                WHERE state IN {RUNNING_STATES} FOR NO KEY UPDATE OF a2awire_tasks SKIP LOCKED))
-            """,
+            f"UPDATE a2awire_tasks SET leased_until = {self.NOW} + $3 WHERE {own}",
             *zip(*attempts, strict=True),
             seconds,
         )
 
     async def _listen(self) -> None:
-        if self._listener and not self._listener.is_closed():
+        # Behind a pooler, LISTEN would succeed on a backend that then serves other clients.
+        if self._behind_pooler or (self._listener and not self._listener.is_closed()):
             return
         try:
-            self._listener = await asyncpg.connect(
-                self._url, timeout=_TIMEOUT, command_timeout=_TIMEOUT
-            )
+            self._listener = await self._connect()
             await self._listener.add_listener(_CHANNEL, self._hear)
         except _FAILURES as error:
             log.debug("cannot LISTEN, so other replicas' changes come by polling: %s", error)

@@ -72,8 +72,10 @@ class SqlStore(Store):
     NOW: ClassVar[str]
     # Turns the JSON array in $1 into rows of (n, tenant, caller, id, after, until).
     WANTS: ClassVar[str]
-    # Ends a subquery that picks rows to change.
-    SKIP_LOCKED: ClassVar[str] = ""
+    # Joins a table on a test, by a lookup for each row so far; the planner has no say.
+    LOOKUP: ClassVar[str]
+    # A test for the rows that the `FROM ...` in its braces picks. That query runs only once.
+    PICKED: ClassVar[str]
 
     @abstractmethod
     async def select(self, sql: str, *args: Any) -> Sequence[Row]: ...
@@ -83,18 +85,21 @@ class SqlStore(Store):
         """Without `sync`, a power cut may undo the statement."""
 
     async def read(self, wants: Sequence[Want], artifacts: bool = True) -> list[Log | None]:
+        tasks = self.LOOKUP.format("a2awire_tasks", "a2awire_tasks.id = w.id")
+        events = self.LOOKUP.format(
+            "a2awire_events",
+            "task_id = id AND last > after AND last <= until"
+            + ("" if artifacts else " AND NOT artifacts"),
+        )
         rows = await self.select(
             f"""
             WITH found AS MATERIALIZED (
-                SELECT w.n, w.id, w.after, w.until, t.seq FROM ({self.WANTS}) w
-                CROSS JOIN a2awire_tasks t
-                WHERE t.id = w.id AND t.tenant = w.tenant AND t.caller = w.caller
-                    AND t.seq > w.after)
+                SELECT n, w.id, after, until, seq FROM ({self.WANTS}) w {tasks}
+                WHERE a2awire_tasks.tenant = w.tenant AND a2awire_tasks.caller = w.caller
+                    AND seq > after)
             SELECT n, 0 AS last, seq, (SELECT body FROM a2awire_memos WHERE task_id = id) FROM found
             UNION ALL
-            SELECT n, last, seq, body FROM found CROSS JOIN a2awire_events
-            WHERE task_id = id AND last > after AND last <= until
-                {"" if artifacts else "AND NOT artifacts"}
+            SELECT n, last, seq, body FROM found {events}
             """,
             orjson.dumps(
                 [
@@ -114,11 +119,11 @@ class SqlStore(Store):
 
     async def page(self, owner: Owner, query: Query) -> tuple[list[Head], int]:
         args: list[Any] = [*owner]
-        where = "tenant = $1 AND caller = $2"
+        index = "context" if query.context_id else "state" if query.state else "time"
+        where = f"tenant = $1 AND caller = $2 AND tenant || '' <> '/{index}'"  # see the schema
         for test, value in (
             ("context_id =", query.context_id or None),
-            # In a context, the plus keeps the planner off the state's far longer index.
-            ("+state =" if query.context_id else "state =", query.state or None),
+            ("state =", query.state or None),
             ("updated >=", query.since),
         ):
             if value is not None:
@@ -187,11 +192,14 @@ class SqlStore(Store):
         )
 
     async def claim_hooks(self, holder: str, limit: int) -> list[Claim]:
+        due = self.PICKED.format(
+            f"""
+            FROM a2awire_hooks WHERE delivered < latest AND due <= {self.NOW} ORDER BY due LIMIT $3
+            """
+        )
         rows = await self.execute(
             f"""
-            UPDATE a2awire_hooks SET holder = $1, due = {self.NOW} + $2 WHERE (task_id, id) IN (
-                SELECT task_id, id FROM a2awire_hooks WHERE delivered < latest AND due <= {self.NOW}
-                ORDER BY due LIMIT $3 {self.SKIP_LOCKED})
+            UPDATE a2awire_hooks SET holder = $1, due = {self.NOW} + $2 WHERE {due}
             RETURNING tenant, caller, task_id, id, sealed, delivered, failures
             """,
             holder,
@@ -230,28 +238,24 @@ class SqlStore(Store):
         return [Orphan(Owner(tenant, caller), *rest) for tenant, caller, *rest in rows]
 
     async def prune(self) -> bool:
-        sends = await self.execute(
-            f"""
-            DELETE FROM a2awire_sends WHERE key IN (
-                SELECT key FROM a2awire_sends WHERE expires <= {self.NOW}
-                LIMIT {_PRUNE_BATCH} {self.SKIP_LOCKED})
-            RETURNING 1
-            """,
-            sync=False,
-        )
-        tasks: Sequence[Row] = ()
-        if self.settings.retention:
-            tasks = await self.execute(
+        more = await self._delete_some("a2awire_sends", f"expires <= {self.NOW} ORDER BY expires")
+        if self.retention:
+            more |= await self._delete_some(
+                "a2awire_tasks",
                 f"""
-                DELETE FROM a2awire_tasks WHERE id IN (
-                    SELECT id FROM a2awire_tasks t
-                    WHERE state IN {TERMINAL_STATES}
-                        AND updated < CAST(({self.NOW} - $1) * 1000000 AS bigint)
-                        AND NOT EXISTS (
-                            SELECT 1 FROM a2awire_hooks WHERE task_id = t.id AND delivered < latest)
-                    LIMIT {_PRUNE_BATCH} {self.SKIP_LOCKED})
-                RETURNING 1
+                state IN {TERMINAL_STATES} AND tenant || '' <> '/finished'
+                AND updated < CAST(({self.NOW} - $1) * 1000000 AS bigint)
+                AND NOT EXISTS (
+                    SELECT 1 FROM a2awire_hooks
+                    WHERE task_id = a2awire_tasks.id AND delivered < latest)
+                ORDER BY updated
                 """,
-                self.settings.retention,
+                self.retention,
             )
-        return _PRUNE_BATCH in (len(sends), len(tasks))
+        return more
+
+    async def _delete_some(self, table: str, which: str, *args: Any) -> bool:
+        picked = self.PICKED.format(f"FROM {table} WHERE {which} LIMIT {_PRUNE_BATCH}")
+        # Unflushed, since the next round would delete again whatever a power cut brings back.
+        sql = f"DELETE FROM {table} WHERE {picked} RETURNING 1"
+        return len(await self.execute(sql, *args, sync=False)) == _PRUNE_BATCH

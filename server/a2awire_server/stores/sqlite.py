@@ -34,6 +34,8 @@ class SqliteStore(SqlStore):
             json_extract(value, '$[3]') AS after, json_extract(value, '$[4]') AS until
         FROM json_each($1)
     """
+    LOOKUP = "CROSS JOIN {0} ON {1}"
+    PICKED = "rowid IN (SELECT rowid {})"
 
     def __init__(self, settings: Settings, path: Path) -> None:
         super().__init__(settings)
@@ -66,6 +68,10 @@ class SqliteStore(SqlStore):
             ) from None
         self._writer = self._connect(self._path)
         self._migrate()
+        # The queries are written for no statistics. Stale ones, from a manual ANALYZE, mean scans.
+        self._writer.execute("DROP TABLE IF EXISTS sqlite_stat1")
+        self._connections.pop().close()  # it has already read them
+        self._writer = self._connect(self._path)
         self._writer.executescript(
             f"""
             PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;

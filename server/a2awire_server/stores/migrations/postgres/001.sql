@@ -13,11 +13,18 @@ CREATE TABLE a2awire_tasks (
     attempt text NOT NULL,   -- who may append
     leased_until float8 NOT NULL
 ) WITH (fillfactor = 90);
-CREATE INDEX a2awire_tasks_by_time ON a2awire_tasks (tenant, caller, updated, id);
-CREATE INDEX a2awire_tasks_by_state ON a2awire_tasks (tenant, caller, state, updated, id);
-CREATE INDEX a2awire_tasks_by_context ON a2awire_tasks (tenant, caller, context_id, updated, id);
+-- No tenant has a slash, so the tests for one always pass. But only a query that repeats an index's
+-- condition can use it, which keeps a planner with poor statistics from walking the wrong one.
+-- The empty string stops it from deducing the condition from a tenant's name.
+CREATE INDEX a2awire_tasks_by_time ON a2awire_tasks (tenant, caller, updated, id)
+WHERE tenant || '' <> '/time';
+CREATE INDEX a2awire_tasks_by_state ON a2awire_tasks (tenant, caller, state, updated, id)
+WHERE tenant || '' <> '/state';
+CREATE INDEX a2awire_tasks_by_context ON a2awire_tasks (tenant, caller, context_id, updated, id)
+WHERE tenant || '' <> '/context';
+CREATE INDEX a2awire_tasks_finished ON a2awire_tasks (updated)
+WHERE state IN (3, 4, 5, 7) AND tenant || '' <> '/finished';
 CREATE INDEX a2awire_tasks_running ON a2awire_tasks (updated) WHERE state IN (1, 2);
-CREATE INDEX a2awire_tasks_finished ON a2awire_tasks (updated) WHERE state IN (3, 4, 5, 7);
 
 CREATE FUNCTION a2awire_refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
@@ -108,7 +115,7 @@ CREATE TYPE a2awire_change AS (
 CREATE FUNCTION a2awire_commit(changes a2awire_change[], lease float8, dedupe_window float8)
 RETURNS TABLE (outcome integer, owed boolean) LANGUAGE plpgsql
 -- Every statement here is a lookup by key, whatever the statistics of a young table suggest.
-SET enable_seqscan = off SET plan_cache_mode = force_generic_plan AS $$
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
     c a2awire_change;
     t a2awire_tasks;

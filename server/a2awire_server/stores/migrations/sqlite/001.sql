@@ -12,11 +12,18 @@ CREATE TABLE a2awire_tasks (
     size INTEGER NOT NULL,
     attempt TEXT NOT NULL     -- who may append
 );
-CREATE INDEX a2awire_tasks_by_time ON a2awire_tasks (tenant, caller, updated, id);
-CREATE INDEX a2awire_tasks_by_state ON a2awire_tasks (tenant, caller, state, updated, id);
-CREATE INDEX a2awire_tasks_by_context ON a2awire_tasks (tenant, caller, context_id, updated, id);
+-- No tenant has a slash, so the tests for one always pass. But only a query that repeats an index's
+-- condition can use it, which keeps a planner with poor statistics from walking the wrong one.
+-- The empty string stops it from deducing the condition from a tenant's name.
+CREATE INDEX a2awire_tasks_by_time ON a2awire_tasks (tenant, caller, updated, id)
+WHERE tenant || '' <> '/time';
+CREATE INDEX a2awire_tasks_by_state ON a2awire_tasks (tenant, caller, state, updated, id)
+WHERE tenant || '' <> '/state';
+CREATE INDEX a2awire_tasks_by_context ON a2awire_tasks (tenant, caller, context_id, updated, id)
+WHERE tenant || '' <> '/context';
+CREATE INDEX a2awire_tasks_finished ON a2awire_tasks (updated)
+WHERE state IN (3, 4, 5, 7) AND tenant || '' <> '/finished';
 CREATE INDEX a2awire_tasks_running ON a2awire_tasks (updated) WHERE state IN (1, 2);
-CREATE INDEX a2awire_tasks_finished ON a2awire_tasks (updated) WHERE state IN (3, 4, 5, 7);
 
 CREATE TRIGGER a2awire_tasks_end_once BEFORE UPDATE ON a2awire_tasks
 WHEN old.state IN (3, 4, 5, 7)

@@ -1,0 +1,69 @@
+"""The memory store's byte budget."""
+
+import pytest
+
+from a2awire_protocol import TooMany
+from a2awire_protocol.lifecycle import CANCELED, COMPLETED, INPUT_REQUIRED
+from a2awire_server import InputRequired, agent
+from a2awire_server.stores.base import Hook, Outcome, Query
+from tests.stores.changes import ALICE, change, chunk, log_of, new, outcome, put
+from tests.support.wire import refusal, state_of, words_of
+
+BUDGET = 100_000
+FIFTH = chunk("x" * 18_000)  # with its record, just under a fifth of the budget
+
+
+@pytest.fixture
+async def store(open_at):
+    return await open_at("memory", memory_budget=BUDGET)
+
+
+async def kept(store, **filters):
+    heads, total = await store.page(ALICE, Query(100, **filters))
+    assert total == len(heads)
+    return [head.task_id for head in reversed(heads)]
+
+
+async def test_the_oldest_finished_tasks_make_room(store):
+    await put(store, new("open", FIFTH, state=INPUT_REQUIRED))
+    await put(store, new("owing", FIFTH, state=COMPLETED, hook=Hook("h", b"x")))
+    for name in "abcdef":
+        await put(store, new(name, FIFTH, state=COMPLETED, send_key=name.encode()))
+    assert await kept(store) == await kept(store, context_id="c") == ["open", "owing", *"def"]
+    assert (await log_of(store, "c"), await store.find_send(b"c")) == (None, None)
+
+
+async def test_open_tasks_are_never_dropped_and_can_always_end(store):
+    await put(store, *(new(name, FIFTH) for name in "abcde"), new("small", state=COMPLETED))
+    large = Hook("h", FIFTH)
+    for refused in (new("f", FIFTH), change("a", 1, FIFTH), new("f", hook=large)):
+        assert await outcome(store, refused) is Outcome.FULL
+    with pytest.raises(TooMany):
+        await store.put_hook(ALICE, "a", large)
+    assert await kept(store) == [*"abcde", "small"]
+
+    await put(store, change("a", 1, state=CANCELED))
+    await put(store, new("f", FIFTH))
+    assert await kept(store) == [*"bcdef"]
+
+
+@agent
+async def hoarder(turn):
+    if turn.text == "flood":
+        while True:
+            await turn.artifact("x" * 10_000)
+    raise InputRequired("and then?")
+
+
+async def test_a_full_server_refuses_new_work_until_a_task_ends(start):
+    wire = await start(hoarder, memory_budget=BUDGET)
+    flooded = await wire.send("flood")
+    assert (state_of(flooded), "no room" in words_of(flooded)) == ("failed", True)
+
+    parked = [await wire.send("x" * 18_000) for _ in range(4)]
+    error = await refusal(wire.send("x" * 30_000))
+    assert (error.reason, bool(error.retry_delay)) == ("TOO_MANY", True)
+    assert (await wire.list(status="TASK_STATE_INPUT_REQUIRED"))["totalSize"] == 4
+    await wire.cancel(parked[0]["id"])
+    assert state_of(await wire.send("x" * 30_000)) == "input-required"
+    assert (await refusal(wire.get(parked[0]["id"]))).reason == "TASK_NOT_FOUND"
