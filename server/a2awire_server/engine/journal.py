@@ -190,15 +190,19 @@ class Journal:
         except Exception as error:
             self._note(error)
             self._dirty.update(dict.fromkeys(attempt for attempt in batch if attempt.sent))
-            for attempt in list(self._dirty):
-                if not attempt.opened:
-                    # It may have been stored all the same, so what is in memory is in doubt.
-                    self._mark_stale(attempt.live)
-                    self.end(attempt, Outcome.UNKNOWN)
+            # One failure may be only a lost reply, or another change's fault: a retry will tell.
+            if self._failing_since is not None:
+                self._refuse_new_work()
             return False
         for attempt, outcome in zip(batch, outcomes, strict=True):
             self._settle(attempt, outcome)
         return True
+
+    def _refuse_new_work(self) -> None:
+        for attempt in [attempt for attempt in self._dirty if not attempt.opened]:
+            # It may have been stored all the same, so what is in memory is in doubt.
+            self._mark_stale(attempt.live)
+            self.end(attempt, Outcome.UNKNOWN)
 
     def _settle(self, attempt: Attempt, outcome: Outcome) -> None:
         live, change = attempt.live, attempt.sent
@@ -260,8 +264,9 @@ class Journal:
                     self._stale.setdefault(live, [])
 
     def _absorb_foreign(self, live: LiveTask, events: list[bytes], memo: bytes | None) -> None:
+        # Parsed first, so that a damaged event cannot leave the task half folded.
+        live.absorb([StreamResponse.FromString(event) for event in events], events)
         live.memo = memo
-        live.absorb(map(StreamResponse.FromString, events), events)
         if self.store.shared and self.tasks.get((live.owner, live.id)) is live:
             self._followed[live.id] = live
         if live.attempt and not live.attempt.forced:
