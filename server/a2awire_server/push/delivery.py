@@ -37,17 +37,21 @@ class Pusher:
         self._lease = store.settings.lease
         self._due = asyncio.Event()
         self._workers: set[asyncio.Task[None]] = set()
+        self._stopping = False
         store.on_delivery_due = self._due.set
 
     async def start(self) -> None:
         self._guarded = _session(socket_factory=self._checked_socket)
         self._trusting = _session()  # for hosts that --webhook-allow names
-        self._claiming = asyncio.create_task(self._claim_forever())
+        self._claiming = asyncio.create_task(self._claim_until_stopped())
 
     async def stop(self) -> None:
-        self._claiming.cancel()
+        self._stopping = True
+        self._due.set()
         with contextlib.suppress(StoreError, TimeoutError):
             async with asyncio.timeout(_FLUSH_SECONDS):
+                # Not canceled: the claims that it is taking would be held, with no one at work.
+                await self._claiming
                 while await self._claim() or self._workers:
                     await asyncio.wait(self._workers, return_when=asyncio.FIRST_COMPLETED)
         for worker in self._workers:
@@ -63,8 +67,8 @@ class Pusher:
             raise PermissionError(f"{address[0]} is internal, and --webhook-allow does not name it")
         return socket.socket(family, kind, protocol)
 
-    async def _claim_forever(self) -> None:
-        while True:
+    async def _claim_until_stopped(self) -> None:
+        while not self._stopping:
             self._due.clear()
             with contextlib.suppress(StoreError):
                 await self._claim()
@@ -99,7 +103,7 @@ class Pusher:
             log.error("a webhook of task %s must wait: %s", claim.task_id, error)
             await self._store.update_claim(claim, LAST_RETRY_SECONDS)
             return LAST_RETRY_SECONDS
-        snapshot = await self._task_so_far(claim) if webhook.legacy else None
+        snapshot = None
         while True:
             want = Want(claim.owner, claim.task_id, claim.delivered, _EVENTS_PER_READ)
             [owed] = await self._store.read([want])
@@ -107,7 +111,9 @@ class Pusher:
                 await self._store.update_claim(claim, 0)
                 return 0
             for event in owed.events:
-                body = _payload(event, snapshot)
+                if webhook.legacy and not snapshot and _is_status(event):
+                    snapshot = await self._task_so_far(claim)  # late, since a chunk needs none
+                body = _legacy_payload(event, snapshot) if webhook.legacy else _payload(event)
                 if body and (problem := await self._post_holding(claim, webhook, body)):
                     claim = claim._replace(failures=claim.failures + 1)
                     if (delay := self._back_off(claim, webhook, problem)) is not None:
@@ -162,7 +168,7 @@ class Pusher:
             ) as reply:
                 return None if 200 <= reply.status < 300 else f"HTTP status {reply.status}"
         except aiohttp.ClientConnectorError as error:
-            return str(error.os_error)
+            return str(error.__cause__)  # aiohttp 3.12 has no `os_error` for a bad certificate
         except (aiohttp.ClientError, OSError, ValueError) as error:
             return type(error).__name__
 
@@ -175,12 +181,17 @@ def _session(**options: Any) -> aiohttp.ClientSession:
     )
 
 
-def _payload(wire: bytes, snapshot: TaskFold | None) -> bytes | None:
-    event = StreamResponse.FromString(wire)
+def _is_status(wire: bytes) -> bool:
+    return not (is_answer(wire) or is_artifact(wire))
+
+
+def _payload(wire: bytes) -> bytes | None:
+    return None if is_answer(wire) else to_json(StreamResponse.FromString(wire))
+
+
+def _legacy_payload(wire: bytes, snapshot: TaskFold | None) -> bytes | None:
     if snapshot is None:
-        return None if is_answer(wire) else to_json(event)
-    # 0.3 posts the whole task, so one for each chunk would cost the square of the task's size.
-    snapshot.apply(event)
-    if is_answer(wire) or is_artifact(wire):
         return None
-    return orjson.dumps(legacy.write_task(snapshot.task))
+    snapshot.apply(StreamResponse.FromString(wire))
+    # 0.3 posts the whole task, so one for each chunk would cost the square of the task's size.
+    return orjson.dumps(legacy.write_task(snapshot.task)) if _is_status(wire) else None
