@@ -1,0 +1,46 @@
+import asyncio
+
+import pytest
+from pydantic_ai.models.function import FunctionModel
+
+from a2awire_protocol import lifecycle
+
+
+@pytest.fixture
+def module(example):
+    return example("pydantic_ai_agent", MODEL="test")
+
+
+async def test_the_offline_model_calls_the_tool_and_answers(module, call):
+    remote = await call(module.assistant)
+    result = await remote.send("What time is it?")
+    assert '"current_time":"20' in result.text
+
+
+async def test_a_token_arrives_before_the_next_is_made(module, call):
+    received = asyncio.Event()
+
+    async def tokens(messages, info):
+        yield "One"
+        await received.wait()
+        yield " two"
+
+    module.llm.model = FunctionModel(stream_function=tokens)
+    remote, texts = await call(module.assistant), []
+    async for update in remote.stream("Count"):
+        if update.text:
+            texts.append(update.text)
+            received.set()
+    assert (texts, update.state) == (["One", " two"], lifecycle.COMPLETED)
+
+
+async def test_it_remembers_its_context_and_no_other(module, call):
+    async def recite(messages, info):
+        yield "/".join(part.content for message in messages for part in message.parts).upper()
+
+    module.llm.model = FunctionModel(stream_function=recite)
+    remote = await call(module.assistant)
+    asked = await remote.send(" ")
+    first = await remote.send("a", task_id=asked.task.id)
+    assert (await remote.send("b", context_id=first.task.context_id)).text == "A/A/B"
+    assert (await remote.send("c")).text == "C"
