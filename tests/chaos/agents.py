@@ -1,0 +1,32 @@
+"""The agents under chaos. A message's data says how many chunks to send, and whether to ask."""
+
+import asyncio
+import os
+
+from a2awire_server import InputRequired, agent
+
+
+def expected_output(orders):
+    return "".join(f"{number}," for order in orders for number in range(order["chunks"]))
+
+
+async def _count(turn):
+    [order] = turn.data
+    key = turn.message.message_id
+    with open(os.environ["CHAOS_RUNS"], "a") as runs:  # the side effect
+        runs.write(key + "\n")
+    for number in range(turn.state.get(key, 0), order["chunks"]):
+        yield f"{number},"
+        await asyncio.sleep(order["pause"])
+        if number % 5 == 4:
+            turn.state[key] = number + 1
+            await turn.save()
+            await turn.progress(f"at {number}")
+    if order["ask"]:
+        raise InputRequired("more?")
+
+
+AGENTS = {
+    "once": agent(name="once", description="Fails if it is cut off.")(_count),
+    "again": agent(name="again", description="Resumes.", resume=True)(_count),
+}

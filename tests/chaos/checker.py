@@ -1,0 +1,101 @@
+"""Holds all that callers and webhooks were told against the event logs that the store ends with."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+from google.protobuf.json_format import MessageToDict, ParseDict
+
+from a2awire_protocol import StreamResponse, Task, TaskFold
+from tests.chaos.agents import expected_output
+from tests.support.wire import output_of, state_of
+
+TERMINAL = ("completed", "failed", "canceled", "rejected")
+RUNNING = ("submitted", "working")
+
+
+@dataclass
+class Evidence:
+    stories: list
+    logs: dict  # the StreamResponse events of every stored task, by its id
+    deliveries: list  # that the webhook accepted, in the order in which they came
+    runs: Counter  # of the agents, by message id
+
+
+def check(evidence):
+    """Gives (check, detail) for each violation."""
+    heard = defaultdict(dict)
+    for headers, body in evidence.deliveries:
+        delivery_id = headers["webhook-id"]
+        heard[delivery_id.partition(":")[0]].setdefault(delivery_id, body)
+    violations = []
+    for task_id, log in evidence.logs.items():
+        states = [state for event in log if (state := state_of(MessageToDict(event)))]
+        if states[-1] in RUNNING:
+            violations.append(("stranded", f"task {task_id} is still {states[-1]}"))
+        if any(state_of(MessageToDict(event)) in TERMINAL for event in log[:-1]):
+            violations.append(("terminal", f"task {task_id} has events after its end"))
+    made = Counter(log[0].task.history[0].message_id for log in evidence.logs.values())
+    violations += [("twice", f"message {key} made {n} tasks") for key, n in made.items() if n > 1]
+    for story in evidence.stories:
+        violations += [("refused", refusal) for refusal in story.refusals]
+        if story.snapshots:
+            found = _check_story(story, evidence, list(heard[story.task_id].values()))
+            violations += [(name, f"task {story.task_id} {detail}") for name, detail in found]
+    return violations
+
+
+def _check_story(story, evidence, heard):
+    log = evidence.logs.get(story.task_id)
+    if log is None:
+        yield "lost", "was acknowledged, and is not stored"
+        return
+    past = _versions(log)
+    final = MessageToDict(past[-1])
+    for shown in story.snapshots + [watch.events[0]["task"] for watch in story.watches]:
+        task = ParseDict(shown, Task())
+        if state_of(shown) in TERMINAL and task != past[-1]:
+            yield "terminal", f"was shown as {state_of(shown)}, and then changed"
+        if task not in past:
+            yield "lost", f"was shown in a form that is not stored: {shown}"
+    history = Counter(said.message_id for said in past[-1].history)
+    for key in [said["messageId"] for said in story.messages]:
+        if history[key] != 1:
+            yield "twice" if history[key] else "lost", f"has message {key} {history[key]} times"
+        if story.tenant == "once" and evidence.runs[key] > 1:
+            yield "twice", f"ran {evidence.runs[key]} times for message {key}"
+    orders = [said["parts"][0]["data"] for said in story.messages]
+    if state_of(final) == "completed" and output_of(final) != expected_output(orders):
+        yield "output", f"completed with {output_of(final)}"
+    for watch in story.watches:
+        if problem := _stream_problem(watch, log, past):
+            yield "stream", problem
+    if story.hooked and _parsed(heard) != _public(log):
+        yield "webhook", f"has {len(_public(log))} events; the {len(heard)} delivered differ"
+
+
+def _stream_problem(watch, log, past):
+    snapshot, *events = _parsed(watch.events)
+    starts = [count for count, version in enumerate(past, 1) if version == snapshot.task]
+    if not any(_public(log[start:])[: len(events)] == events for start in starts):
+        return "had a stream with a gap, a repeat or an event that is not stored"
+    last = state_of(watch.events[-1])
+    if watch.ended and last not in TERMINAL + ("input-required",) * watch.until_pause:
+        return "had a stream that ended early, with no error"
+    return None
+
+
+def _versions(log):
+    fold, versions = TaskFold(), []
+    for event in log:
+        fold.apply(event)
+        versions.append(Task.FromString(fold.task.SerializeToString()))
+    return versions
+
+
+def _parsed(events):
+    return [ParseDict(event, StreamResponse()) for event in events]
+
+
+def _public(log):
+    """A caller's answer is history, and goes to no stream or webhook."""
+    return [event for event in log if not event.HasField("message")]
