@@ -8,7 +8,7 @@ from urllib.parse import quote
 import httpx
 import pytest
 from google.protobuf.message import DecodeError
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from joserfc.jws import JWSRegistry
 
@@ -25,6 +25,7 @@ from a2awire_protocol.binary import parse_binary
 from a2awire_protocol.routes import METHODS, Router, bind_request, http_request
 from a2awire_protocol.validation import validate
 from a2awire_server import Server
+from a2awire_server.bindings.http import RESERVED_NAMES
 from a2awire_server.paging import read_token, write_token
 from a2awire_server.security.tokens import TokenVerifier
 from a2awire_server.settings import Settings
@@ -89,6 +90,7 @@ def test_a_request_survives_its_route(method, data):
     request = data.draw(messages(method.request.DESCRIPTOR))
     for name in method.routes[0].variables:
         setattr(request, name, getattr(request, name) or "x")
+    assume(request.tenant not in RESERVED_NAMES)
     verb, target, body = http_request(method, request)
     path, _, query = target.partition("?")
     found, variables = router.match(verb, path)
@@ -141,7 +143,7 @@ def post(run):
 RICH_SEND = sending("a", {"data": {"n": [1]}}, {"raw": "AA==", "filename": "f"}, metadata={"k": 1})
 OLD_PARTS = [{"kind": "text", "text": "a"}, {"kind": "file", "file": {"bytes": "AA=="}}]
 ENVELOPES = [
-    # The webhook is on loopback, which is refused, so that no example can register one.
+    # These name a task that does not exist, so no example can register a webhook.
     *(rpc(name, request_about(name, "a", hook_url="http://127.0.0.1/")) for name in METHODS),
     rpc("SendMessage", RICH_SEND | {"configuration": {"historyLength": 1}}),
     rpc("SendStreamingMessage", RICH_SEND),
@@ -160,7 +162,7 @@ def test_jsonrpc_envelopes(post, envelope, data):
     for line in filter(None, reply.content.split(b"\n")):
         document = json.loads(line.removeprefix(b"data: "))
         assert "result" in document or document["error"]["code"] != -32603
-        assert b"FAILED" not in line or "error" in document
+        assert b"failed unexpectedly" not in line
 
 
 @pytest.fixture(scope="module")

@@ -195,3 +195,25 @@ async def test_five_times_the_load(serve, dial, held, exits):
     states = Counter([state_of(await wires[0].finished(task_id)) for task_id in accepted])
     assert (states, held.runs, held.most) == ({"completed": room}, room, 5)
     assert await offer(0)
+
+
+async def test_a_burst_of_grpc_calls_waits_its_turn(serve, dial):
+    health = health_pb2_grpc.HealthStub((await dial(await serve(whoami))).channel)
+    await health.Check(health_pb2.HealthCheckRequest())
+    calls = [health.Check(health_pb2.HealthCheckRequest()) for _ in range(2500)]
+    assert Counter([await call.code() for call in calls]) == {grpc.StatusCode.OK: 2500}
+
+
+async def test_a_stream_that_falls_behind_is_told_to_subscribe_again(start):
+    @agent
+    async def flood(turn):
+        return "x" * 10_000
+
+    async def read_all():
+        await (await wire.stream("hi")).rest()
+
+    wire = await start(flood, stream_buffer=100)
+    error = await refusal(read_all())
+    assert (error.reason, bool(error.retry_delay)) == ("TOO_MANY", True)
+    [task] = (await wire.list())["tasks"]
+    assert state_of(await wire.finished(task["id"])) == "completed"

@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import socket
 import tracemalloc
 
 import grpc
@@ -168,3 +169,17 @@ async def test_pipelined_requests_are_answered_in_order(serve):
 async def test_what_is_not_http_is_a_bad_request(serve, request_bytes):
     reply = await ask(await serve(mirror), request_bytes)
     assert (reply.status, reply.reason) == (400, "INVALID_PARAMS")
+
+
+async def test_small_writes_are_not_held_back(serve, monkeypatch):
+    delays_off = []
+
+    def data_received(self, data):
+        accepted = self.transport.get_extra_info("socket")
+        delays_off.append(bool(accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)))
+        original(self, data)
+
+    original = http_listener._Connection.data_received
+    monkeypatch.setattr(http_listener._Connection, "data_received", data_received)
+    await ask(await serve(mirror), head("GET", "/healthz"))
+    assert delays_off == [True]

@@ -15,7 +15,7 @@ from tests.wire.raw import mirror, rpc
 NGINX = shutil.which("nginx") or shutil.which("nginx", path="/usr/sbin")
 pytestmark = pytest.mark.skipif(not NGINX, reason="needs nginx")
 
-IDLE_SECONDS = 3
+IDLE_SECONDS = 5
 CONFIG = """
 daemon off; master_process off; pid nginx.pid; error_log stderr notice;
 events {}

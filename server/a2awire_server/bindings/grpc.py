@@ -30,6 +30,7 @@ Context = Any  # grpc.aio's ServicerContext, whose declared type differs from th
 
 _TICK_SECONDS = 0.25
 _STOP_GRACE_SECONDS = 1
+_MAX_WAITING_CALLS = 32_000  # the default limits on streams and tasks, all arriving at once
 
 
 class GrpcListener:
@@ -48,6 +49,9 @@ class GrpcListener:
                 # Between these two, gRPC would refuse calls at random.
                 ("grpc.max_metadata_size", MAX_HEADER_BYTES),
                 ("grpc.absolute_max_metadata_size", MAX_HEADER_BYTES),
+                # By default, gRPC cancels calls at random once 1,000 wait for the event loop.
+                ("grpc.server.max_pending_requests", _MAX_WAITING_CALLS),
+                ("grpc.server.max_pending_requests_hard_limit", _MAX_WAITING_CALLS),
                 # Finds peers that vanished, and lets clients ping through a quiet stream.
                 ("grpc.keepalive_time_ms", 60_000),
                 ("grpc.keepalive_permit_without_calls", 1),

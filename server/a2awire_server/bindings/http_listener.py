@@ -65,11 +65,12 @@ class _Connection(HttpToolsProtocol):
         Java's client offers HTTP/2 on every request, and httptools then drops the body.
         """
         verb, version = self.parser.get_method(), self.parser.get_http_version().encode()
-        if verb == b"CONNECT":
+        kept = [header for header in self.headers if header[0] != b"upgrade"]
+        if kept == self.headers:  # a CONNECT, which has no other reading
             self._refuse(InvalidArgument("this server is not a proxy"))
             return b""
         lines = [b"%b %b HTTP/%b" % (verb, self.url, version)]
-        lines += [b"%b: %b" % header for header in self.headers if header[0] != b"upgrade"]
+        lines += [b"%b: %b" % header for header in kept]
         self.parser = httptools.HttpRequestParser(self)
         return b"\r\n".join([*lines, b"", rest])
 
@@ -139,6 +140,9 @@ class HttpListener:
         )
 
     async def start(self, listening: socket.socket) -> None:
+        # Connections inherit this. Without it, on asyncio's own loop, each body would wait 40 ms
+        # for its headers to be acknowledged.
+        listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         self._server = await asyncio.get_running_loop().create_server(
             lambda: _Connection(self._config, self._state, {}),
             sock=listening,
