@@ -11,8 +11,6 @@ _NAMES: dict[type, str] = {
     a2a.InvalidArgument: "InvalidParamsError",
     a2a.ParseError: "JSONParseError",
 }
-# A CardError has only its words to tell a missing card from a bad one.
-_NO_CARD = ("there is no agent card", "cannot read the card ", "with HTTP status", "nor a file")
 # The client names its keywords, and the user gave flags.
 _FLAGS = {
     "bearer": "--bearer",
@@ -41,11 +39,10 @@ def diagnose(error: BaseException, gave_credentials: bool, next_step: str | None
         case client.UntrustedHost():
             flag = "--allow-plaintext" if "in plain text" in message else "--allow-host"
             return Failure(failures.UNTRUSTED_HOST, message, f"See {flag}.")
-        case client.CardError() if message.startswith("cannot read the card key"):
-            return Failure(failures.USAGE, message)
+        case client.CardNotFound():
+            return Failure(failures.CARD_NOT_FOUND, message)
         case client.CardError():
-            missing = any(words in message for words in _NO_CARD)
-            return Failure(failures.CARD_NOT_FOUND if missing else failures.CARD_INVALID, message)
+            return Failure(failures.CARD_INVALID, message)
         case a2a.Unauthenticated() if not gave_credentials:
             hint = "Give --api-key, --bearer or --client-id; `a2awire card get` shows the schemes."
             return Failure(failures.CREDENTIALS_MISSING, message, hint)

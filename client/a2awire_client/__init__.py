@@ -3,6 +3,7 @@
 from a2awire_client.discovery import FoundCard
 from a2awire_client.errors import (
     CardError,
+    CardNotFound,
     ConnectionLost,
     DeadlineExceeded,
     TaskFailed,
@@ -17,6 +18,7 @@ from a2awire_client.webhooks import Delivery, read_webhook
 
 __all__ = [
     "CardError",
+    "CardNotFound",
     "ClientCredentials",
     "ConnectionLost",
     "DeadlineExceeded",

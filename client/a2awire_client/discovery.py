@@ -11,7 +11,7 @@ from typing import Any
 from yarl import URL
 
 from a2awire_client.credentials import Credentials
-from a2awire_client.errors import CardError, ConnectionLost, Unreachable
+from a2awire_client.errors import CardError, CardNotFound, ConnectionLost, Unreachable
 from a2awire_client.options import FilePath, Options
 from a2awire_client.retries import Backoff, is_transient
 from a2awire_client.trust import is_loopback
@@ -57,7 +57,7 @@ def named_url(target: Target) -> URL | None:
     if re.match(r"(\w+://)?[^/?#]*@", text):
         raise CardError("the agent's URL has a user name or password; give those as credentials")
     if url is None:
-        raise CardError(f"{errors.quoted(text)} is neither an http(s) URL nor a file")
+        raise CardNotFound(f"{errors.quoted(text)} is neither an http(s) URL nor a file")
     return url.with_scheme("http") if is_loopback(url) and not has_scheme else url
 
 
@@ -92,7 +92,7 @@ def verified(document: dict[str, Any], options: Options) -> AgentCard:
         for source in options.card_keys or ():
             data = source if isinstance(source, bytes) else _read_file(source, "the card key")
             keys += signing.load_keys(data)
-    except ValueError as error:
+    except (ValueError, CardNotFound) as error:
         raise InvalidArgument.at("card_keys", str(error)) from None
     try:
         return signing.verify_card(document, keys)
@@ -104,7 +104,7 @@ def _read_file(path: FilePath, what: str) -> bytes:
     try:
         return Path(path).expanduser().read_bytes()
     except OSError as error:
-        raise CardError(f"cannot read {what} {os.fspath(path)}: {error.strerror}") from None
+        raise CardNotFound(f"cannot read {what} {os.fspath(path)}: {error.strerror}") from None
 
 
 def _parse(body: bytes, source: str) -> FoundCard:
@@ -142,7 +142,7 @@ async def _search(url: URL, web: Web, options: Options) -> FoundCard:
             # A catch-all page or guard may answer at one place while the card is at the next.
             _cache.pop((place, options.ca), None)
             problems.append(problem)
-    raise problems[0] if problems else CardError(f"there is no agent card at {shown(places[0])}")
+    raise problems[0] if problems else CardNotFound(f"there is no agent card at {shown(places[0])}")
 
 
 async def _fetch_patiently(url: URL, web: Web, options: Options) -> _Copy | None:
@@ -184,7 +184,7 @@ async def _fetch(url: URL, web: Web, options: Options) -> _Copy | None:
             return None
         else:
             kind = type(errors.from_http(response.status, None))
-            kind = kind if response.status in (401, 403, 429, 502, 503, 504) else CardError
+            kind = kind if response.status in (401, 403, 429, 502, 503, 504) else CardNotFound
             raise kind(f"{shown(url)} answered with HTTP status {response.status}")
     _cache.pop(key, None)
     if shared and "no-store" not in response.headers.get("cache-control", "").lower():

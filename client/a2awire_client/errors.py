@@ -15,6 +15,10 @@ class CardError(A2AError):
     """The agent's card is missing, malformed, not trusted, or offers no usable interface."""
 
 
+class CardNotFound(CardError):
+    """There is no card at that URL or path."""
+
+
 class UntrustedHost(CardError):
     """Credentials would have gone to a host that the user neither named nor allowed."""
 

@@ -23,5 +23,5 @@ async def serve(
     }
     async with Server(agent, **defaults | settings) as server:
         assert server.url
-        async with connect(server.url, **client or {}) as remote:
+        async with connect(server.url, **{"cache_card": False, **(client or {})}) as remote:
             yield remote
