@@ -1,17 +1,17 @@
 """The flags that commands share. Each can also be set as A2ACLI_ and its name."""
 
+import contextlib
 import dataclasses
 import inspect
-import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
 import typer
 
 from a2awire_protocol import names
+from a2awire_server.settings import seconds
 
 _AGENT, _OUTPUT, _CREDENTIALS, _TRUST = "Agent", "Output", "Credentials", "Trust"
-_SECONDS = {"": 1, "ms": 0.001, "s": 1, "m": 60, "h": 3600}
 
 
 def option(flag: str, *aliases: str, help: str, metavar: str = "", **details: Any) -> Any:
@@ -31,10 +31,10 @@ def one_of(*words: str) -> Callable[[str], str]:
 
 
 def _duration(text: str | float) -> float:
-    found = re.fullmatch(r"(\d{0,9}\.?\d{1,9})(ms|s|m|h|)", str(text))
-    if not found or not float(found[1]):
-        raise typer.BadParameter("must be a time above zero, such as 30, 500ms, 90s, 5m or 1h")
-    return float(found[1]) * _SECONDS[found[2]]
+    with contextlib.suppress(ValueError):
+        if duration := seconds(text):
+            return duration
+    raise typer.BadParameter("must be a time above zero, such as 30, 500ms, 90s, 5m or 1h")
 
 
 def _version(text: str) -> str:

@@ -40,7 +40,9 @@ def _load(target: str) -> Agent | Mapping[str, Agent]:
             return found
         raise SetupError(f"{source} has no agent called {name}")
     agents = {value: name for name, value in vars(module).items() if isinstance(value, Agent)}
-    own = [agent for agent in agents if agent.function.__module__ == module.__name__]
+    own = [
+        agent for agent in agents if getattr(agent.function, "__module__", None) == module.__name__
+    ]
     match own or list(agents):  # the file's own come before those that it imports
         case [agent]:
             return agent

@@ -9,7 +9,14 @@ from typing import Annotated, Any
 import typer
 
 from a2awire_cli.loading import load_agents, split_target
-from a2awire_server.settings import MIB, Settings, SetupError, flag_of, switch, variable_of
+from a2awire_server.settings import (
+    Settings,
+    SetupError,
+    flag_of,
+    shown_default,
+    switch,
+    variable_of,
+)
 
 
 def serve(
@@ -68,7 +75,7 @@ def _flag(setting: "dataclasses.Field[Any]") -> inspect.Parameter:
         kind, flag = bool | None, f"{flag}/--no-{flag[2:]}"
     elif default == ():
         kind = list[str] | None
-    shown = f"{default // MIB}MiB" if about["metavar"] == "BYTES" else default
+    shown = shown_default(setting)
     option = typer.Option(
         flag,
         help=about["help"]

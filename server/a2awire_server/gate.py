@@ -64,6 +64,11 @@ class Gate:
 
     async def invoke(self, method: Method, request: Any, call: Call) -> Any:
         """Gives the response message, or a Stream."""
+        self.check(method, request, call)
+        return await getattr(self._servicer, method.name)(request, call)
+
+    def check(self, method: Method, request: Any, call: Call) -> None:
+        """Checks an admitted call's version, tenant, extensions and request, and sets its owner."""
         if version := call.headers.get(names.VERSION_HEADER):
             _check_version(version, call)
         tenant, permitted = request.tenant, call.caller.tenants
@@ -77,7 +82,6 @@ class Gate:
         if agent.extensions or names.EXTENSIONS_HEADER in call.headers:
             _negotiate(agent, self._own_extensions, method, call)
         validate(request)
-        return await getattr(self._servicer, method.name)(request, call)
 
 
 def as_a2a_error(error: Exception) -> A2AError:

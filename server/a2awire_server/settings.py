@@ -5,7 +5,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import Field, dataclass, field, fields
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -32,13 +32,13 @@ class SetupError(Exception):
 def _quantity(value: Any, units: Mapping[str, float], example: str) -> float:
     if isinstance(value, int | float) and 0 <= value < math.inf:
         return value
-    found = re.fullmatch(r"(\d*\.?\d+) ?([a-z]*)", str(value).strip().lower())
+    found = re.fullmatch(r"(\d{0,15}\.?\d{1,15}) ?([a-z]*)", str(value).strip().lower())
     if not found or found[2] not in units:
         raise ValueError(f"must be {example}")
     return float(found[1]) * units[found[2]]
 
 
-def _seconds(value: Any) -> float:
+def seconds(value: Any) -> float:
     return _quantity(value, _TIME_UNITS, "seconds, or a time such as 90s, 15m, 12h or 30d")
 
 
@@ -191,13 +191,13 @@ class Settings:
         _STORE, None, str, "STORE",
         "memory, sqlite:PATH or postgresql://... Unset, it is sqlite:.a2awire/<agent>.db.")
     lease: float = _setting(
-        _STORE, 15, _positive(_seconds), "SECONDS",
+        _STORE, 15, _positive(seconds), "SECONDS",
         "How long a silent replica keeps its running tasks.")
     dedupe_window: float = _setting(
-        _STORE, 3600, _seconds, "SECONDS",
+        _STORE, 3600, seconds, "SECONDS",
         "How long a repeated send joins the first one's task; 0 turns it off.")
     retention: float | None = _setting(
-        _STORE, None, _positive(_seconds), "SECONDS",
+        _STORE, None, _positive(seconds), "SECONDS",
         "Delete finished tasks after this long, such as 30d. Unset, nothing is deleted.")
     memory_budget: int = _setting(
         _STORE, 256 * MIB, _positive(_size), "BYTES", "The size of the memory store.")
@@ -243,7 +243,7 @@ class Settings:
     max_request_bytes: int = _setting(
         _LIMITS, 16 * MIB, _positive(_size), "BYTES", "The size of one request.")
     request_timeout: float = _setting(
-        _LIMITS, 60, _positive(_seconds), "SECONDS", "The time to send one request.")
+        _LIMITS, 60, _positive(seconds), "SECONDS", "The time to send one request.")
     max_parts: int = _setting(
         _LIMITS, 1000, _positive(_count), "N", "Parts in one message.")
     max_values: int = _setting(
@@ -271,12 +271,12 @@ class Settings:
     rate_limit: float | None = _setting(
         _LIMITS, None, _positive(_number), "N", "Calls a second for each caller.")
     task_deadline: float | None = _setting(
-        _LIMITS, None, _positive(_seconds), "SECONDS", "How long one turn of a task may run.")
+        _LIMITS, None, _positive(seconds), "SECONDS", "How long one turn of a task may run.")
 
     drain_timeout: float = _setting(
-        _OPS, 20, _seconds, "SECONDS", "How long running tasks get to finish at shutdown.")
+        _OPS, 20, seconds, "SECONDS", "How long running tasks get to finish at shutdown.")
     keepalive: float = _setting(
-        _OPS, 15, _positive(_seconds), "SECONDS", "The time between SSE keep-alive comments.")
+        _OPS, 15, _positive(seconds), "SECONDS", "The time between SSE keep-alive comments.")
     console: bool | None = _setting(
         _OPS, None, switch, "", "Serve /console. Unset, it is on for a local server only.")
     log_format: str = _setting(
@@ -333,6 +333,13 @@ def _several(value: Any) -> list[Any]:
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def shown_default(setting: "Field[Any]") -> str:
+    default: Any = setting.default
+    if setting.metadata["metavar"] == "BYTES":
+        return f"{default // MIB}MiB"
+    return str(default) if default else ""
 
 
 def variable_of(name: str) -> str:

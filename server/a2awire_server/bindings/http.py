@@ -47,7 +47,9 @@ class HttpApp:
         self._transcoder = Transcoder(settings, gate)
         self._vary = bool(settings.cors_origin)
         # What a proxy's headers shaped must not be cached for other people.
-        self._card_caching = f"{'private' if settings.trusted_proxy else 'public'}, max-age=300"
+        audience = "private" if settings.trusted_proxy else "public"
+        # A local agent is being worked on, and the next one may well have its port.
+        self._card_caching = f"{audience}, max-age={300 if settings.exposed else 0}"
         self._pages: dict[str, Page] = dict.fromkeys(names.CARD_PATHS, self._card)
         self._pages |= {"/": self._home, "/openapi.json": self._openapi}
         if settings.has_console:
@@ -65,8 +67,9 @@ class HttpApp:
             await self._gate.admit(call)
             task_id = dict(parse_qsl(exchange.query)).get("id", "")
             request = GetTaskRequest(tenant=tenant, id=task_id)
-            await self._gate.invoke(METHODS["GetTask"], request, call)  # for its checks
+            self._gate.check(METHODS["GetTask"], request, call)
             statuses = await read(call.owner, request.id)
+            exchange.add_header("cache-control", "no-store")
             await exchange.respond(200, JSON, orjson.dumps({"statuses": statuses}))
 
         self._pages["/console/timeline"] = timeline
