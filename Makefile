@@ -3,6 +3,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 UV := $(BIN)/uv
 PROTO_ENV := .venv/proto
+# The tests start hundreds of processes, each of which would compile its imports again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: run test lint proto check-proto check-package bench chaos pins clean
 

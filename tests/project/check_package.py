@@ -47,7 +47,9 @@ async def serves_and_calls(spawn, programs):
     command, folder = programs / "a2awire", programs.parents[1]
     server = await spawn("echo.py", program=command)
     for transport in ("grpc", "rest", "jsonrpc"):
-        said = run(command, "send", "-a", server.url, "--transport", transport, "installed", cwd=folder)
+        said = run(
+            command, "send", "-a", server.url, "--transport", transport, "installed", cwd=folder
+        )
         assert "installed" in said
     with urllib.request.urlopen(f"{server.url}/console") as page:
         assets = re.findall(r'(?:src|href)="(console/[^"]+)"', page.read().decode())
