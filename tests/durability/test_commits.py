@@ -208,6 +208,16 @@ async def test_a_send_that_was_stored_but_not_acknowledged_is_not_stranded(serve
     assert (runs, (await wire.list())["totalSize"]) == ([], 1)
 
 
+async def test_a_failing_end_of_turn_callback_stops_no_commits(serve, dial, caplog):
+    @agent
+    async def careless(turn):
+        turn._emitter.on_finish = lambda: 1 / 0
+
+    wire = await dial(await serve(careless))
+    assert [state_of(await wire.send("go")) for _ in range(2)] == ["completed"] * 2
+    assert "ZeroDivisionError" in caplog.text
+
+
 async def test_20000_parked_tasks_hold_no_coroutine_and_no_memory(serve, dial, tmp_path):
     @agent
     async def ask(turn):

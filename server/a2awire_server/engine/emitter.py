@@ -1,6 +1,7 @@
 """Turns an agent's output into staged events: checked, within limits, and paced."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Awaitable, Callable
 from pathlib import Path
@@ -16,6 +17,8 @@ from a2awire_server.engine.live import Attempt, Staged
 from a2awire_server.engine.memo import Memo
 from a2awire_server.settings import MIB
 from a2awire_server.stores.base import Outcome, Store
+
+log = logging.getLogger("a2awire.engine")
 
 # What a method gives when the agent must now wait. It is None on the hot path, where a
 # coroutine for each chunk would cost more than the chunk.
@@ -112,7 +115,10 @@ class Emitter:
 
     def finish(self) -> None:
         if self.on_finish:
-            self.on_finish()
+            try:
+                self.on_finish()
+            except Exception:  # it is called from the journal, whose loop serves every task
+                log.exception("unexpected failure at the end of a turn")
 
     def _pace(self, attempt: Attempt, change: Staged) -> Pause:
         if len(change.events) >= _BACKLOG_EVENTS or change.size >= _BACKLOG_BYTES:
