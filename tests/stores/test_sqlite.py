@@ -7,6 +7,7 @@ import subprocess
 import pytest
 
 from a2awire_server.settings import SetupError
+from a2awire_server.stores.base import StoreError
 from tests.stores.changes import log_of, new, put
 from tests.support.processes import ROOT
 
@@ -49,6 +50,24 @@ async def test_commits_are_flushed_also_after_a_statement_that_is_not(open_at, t
     await store.claim_hooks("me", 1)
     full = 2
     assert await store.execute("PRAGMA synchronous") == [(full,)]
+
+
+async def test_a_store_that_has_met_damage_stays_failed(open_at, tmp_path):
+    path = tmp_path / "tasks.db"
+    store = await open_at(f"sqlite:{path}")
+    await put(store, new("a"))
+    [[page]] = await store.select(
+        "SELECT rootpage FROM sqlite_master WHERE name = 'a2awire_events'"
+    )
+    await store.close()
+    with path.open("r+b") as file:
+        file.seek((page - 1) * 4096)
+        file.write(b"\xff" * 4096)
+    store = await open_at(f"sqlite:{path}")
+    with pytest.raises(StoreError):
+        await log_of(store, "a")
+    await store.check()
+    assert "malformed" in store.fault
 
 
 @pytest.mark.parametrize(
