@@ -13,7 +13,7 @@ import re
 from contextlib import aclosing, suppress
 
 from a2awire_client import Remote, connect, fetch_card
-from a2awire_protocol import A2AError, AgentCard, Task, lifecycle, to_dict
+from a2awire_protocol import A2AError, AgentCard, Task, lifecycle
 from a2awire_server import AuthRequired, Completed, Failed, InputRequired, Rejected, Turn, agent
 
 AGENTS = os.environ.get("AGENTS", "").split()
@@ -28,11 +28,11 @@ ENDINGS = {
 @agent(input_modes=["*/*"], output_modes=["*/*"])
 async def orchestrator(turn: Turn) -> None:
     """Passes your request on to an agent that has the skill for it."""
-    delegate = to_dict(turn.task).get("metadata", {}).get("delegate")
-    url = delegate["url"] if delegate else choose(turn.text, await discover())
+    if "url" not in turn.state:
+        turn.state["url"] = choose(turn.text, await discover())
     try:
-        async with connect(url) as remote:
-            await relay(turn, url, remote, delegate["taskId"] if delegate else None)
+        async with connect(turn.state["url"]) as remote:
+            await relay(turn, remote)
     except A2AError as error:
         raise Failed(f"The delegate could not do it: {error}") from None
 
@@ -60,7 +60,8 @@ def choose(request: str, cards: dict[str, AgentCard]) -> str:
     return best
 
 
-async def relay(turn: Turn, url: str, remote: Remote, task_id: str | None) -> None:
+async def relay(turn: Turn, remote: Remote) -> None:
+    task_id = turn.state.get("task_id")  # set if this message answers the delegate's question
     sending = asyncio.create_task(remote.send(*turn.message.parts, task_id=task_id, wait=False))
     try:
         # Shielded, so that even the earliest cancel learns which task it has to stop.
@@ -69,8 +70,8 @@ async def relay(turn: Turn, url: str, remote: Remote, task_id: str | None) -> No
             await turn.artifact(*sent.message.parts)
         if sent.task is None:
             return
-        link = {"delegate": {"url": url, "taskId": sent.task.id}}
-        await turn.progress(f"Asking {remote.card.name}", metadata=link)
+        turn.state["task_id"] = sent.task.id
+        await turn.progress(f"Asking {remote.card.name}")
         task = await mirror(turn, remote, sent.task.id)
     except asyncio.CancelledError:
         with suppress(A2AError):
@@ -105,21 +106,9 @@ async def mirror(turn: Turn, remote: Remote, task_id: str) -> Task:
     return update.task
 
 
-cancellations: set[asyncio.Task[None]] = set()  # asyncio itself holds on to no task
-
-
-def cancel_delegate(task: Task, *_: object) -> None:
+@orchestrator.on_cancel
+async def cancel_delegate(turn: Turn) -> None:
     """A paused task has no running function that could see the cancel."""
-
-    async def cancel(url: str, task_id: str) -> None:
-        with suppress(A2AError):
-            async with connect(url) as remote:
-                await remote.cancel(task_id)
-
-    if delegate := to_dict(task).get("metadata", {}).get("delegate"):
-        work = asyncio.create_task(cancel(delegate["url"], delegate["taskId"]))
-        cancellations.add(work)
-        work.add_done_callback(cancellations.discard)
-
-
-orchestrator.on_cancel_paused = cancel_delegate
+    if "task_id" in turn.state:
+        async with connect(turn.state["url"]) as remote:
+            await remote.cancel(turn.state["task_id"])

@@ -50,6 +50,7 @@ class Agent:
         self.resume = resume
         self.quick_reply_function: Function | None = None
         self.extended_card_function: Callable[[Caller, AgentCard], Any] | None = None
+        self.on_cancel_function: Function | None = None
         skill_modes = [mode for skill in card.skills for mode in skill.input_modes]
         self.input_modes = frozenset(map(essence, [*card.default_input_modes, *skill_modes]))
         declared = card.capabilities.extensions
@@ -62,6 +63,11 @@ class Agent:
     def quick_reply(self, function: F) -> F:
         """Registers a function that may answer a new message directly, with no task."""
         self.quick_reply_function = function
+        return function
+
+    def on_cancel(self, function: F) -> F:
+        """Registers a function that hears when a paused task, with none running, is canceled."""
+        self.on_cancel_function = function
         return function
 
     def extended_card(self, function: CardFunction) -> CardFunction:

@@ -198,7 +198,8 @@ class Settings:
         "How long a repeated send joins the first one's task; 0 turns it off.")
     retention: float | None = _setting(
         _STORE, None, _positive(seconds), "SECONDS",
-        "Delete finished tasks after this long, such as 30d. Unset, nothing is deleted.")
+        "Delete finished tasks after this long, such as 30d, and after the dedupe window."
+        " Unset, nothing is deleted.")
     memory_budget: int = _setting(
         _STORE, 256 * MIB, _positive(_size), "BYTES", "The size of the memory store.")
     secret_key: tuple[str, ...] = _setting(

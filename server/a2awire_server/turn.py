@@ -76,8 +76,8 @@ class Turn:
     @property
     def task(self) -> Task:
         """A copy of the task as it is stored. For its id alone, `message.task_id` is cheaper."""
-        if attempt := self._emitter.attempt:
-            return copy_task(attempt.live.fold.task, Task())
+        if self._emitter.task:
+            return copy_task(self._emitter.task, Task())
         task = Task(id=self.message.task_id, context_id=self.message.context_id)
         task.status.state = SUBMITTED
         return task

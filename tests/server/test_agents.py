@@ -199,3 +199,56 @@ def test_a_mistaken_declaration_says_what_is_wrong():
         agent(input_modes=["text"])(lambda turn: None)
     with pytest.raises(SetupError, match=r"provider\.url: is required"):
         agent(provider={"organization": "Example"})(lambda turn: None)
+
+
+async def test_on_cancel_hears_of_a_paused_task_once(start, store):
+    heard = asyncio.Queue()
+
+    @agent
+    async def booker(turn):
+        turn.state["hold"] = turn.text
+        raise InputRequired("Confirm?")
+
+    @booker.on_cancel
+    async def release(turn):
+        heard.put_nowait((turn.state["hold"], turn.task.id))
+
+    wire = await start(booker, store=store)
+    tasks = [await wire.send(seat) for seat in ("1A", "2B")]
+    await asyncio.gather(*(wire.cancel(tasks[0]["id"]) for _ in range(3)))
+    await wire.cancel(tasks[1]["id"])
+    assert [await heard.get() for _ in tasks] == [("1A", tasks[0]["id"]), ("2B", tasks[1]["id"])]
+
+
+async def test_a_quick_reply_that_declines_costs_the_stream_no_event(start, store):
+    fast = agent(lambda turn: "done")
+    fast.quick_reply(lambda turn: None)
+    sent = await (await start(fast, store=store)).stream("go")
+    assert [state_of(e) for e in (sent.first, *await sent.rest())] == [
+        "submitted",
+        "working",
+        "",
+        "completed",
+    ]
+
+
+async def test_hanging_up_during_a_quick_reply_cancels_nothing(start):
+    asked, decide, ran = asyncio.Event(), asyncio.Event(), asyncio.Queue()
+
+    @agent
+    async def desk(turn):
+        ran.put_nowait(turn.message.task_id)
+
+    @desk.quick_reply
+    async def ponder(turn):
+        asked.set()
+        await decide.wait()
+
+    wire = await start(desk)
+    sending = asyncio.create_task(wire.send("go", messageId="m"))
+    await asked.wait()
+    sending.cancel()
+    await wire.list()  # a round trip, by which time the server knows
+    decide.set()
+    assert await ran.get() == (await wire.send("go", messageId="m"))["id"]
+    assert ran.empty()

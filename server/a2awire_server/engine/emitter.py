@@ -9,7 +9,7 @@ from typing import Any
 
 from google.protobuf.struct_pb2 import Struct
 
-from a2awire_protocol import Content, Message, StreamResponse
+from a2awire_protocol import Content, Message, StreamResponse, Task
 from a2awire_protocol.lifecycle import PAUSED, WORKING, State
 from a2awire_protocol.parts import fill_part
 from a2awire_server.endings import Failed
@@ -23,6 +23,7 @@ log = logging.getLogger("a2awire.engine")
 # What a method gives when the agent must now wait. It is None on the hot path, where a
 # coroutine for each chunk would cost more than the chunk.
 Pause = Awaitable[object] | None
+Resume = Callable[[str], Awaitable[None]]
 
 # An agent runs ahead of its commits by at most this much.
 _BACKLOG_EVENTS, _BACKLOG_BYTES = 256, MIB
@@ -31,19 +32,24 @@ _TIME_SLICE = 0.005
 
 
 class Emitter:
-    __slots__ = ("_slice_end", "attempt", "blank", "memo", "on_finish", "store")
+    __slots__ = ("_slice_end", "attempt", "blank", "memo", "on_finish", "resume", "store", "task")
 
     def __init__(self, store: Store, memo: Memo) -> None:
         self.store = store
         self.memo = memo
-        self.attempt: Attempt | None = None  # None until there is a task
+        self.attempt: Attempt | None = None  # None unless its task is running
+        self.task: Task | None = None  # as it is committed
+        self.resume: Resume | None = None  # for an adapter whose work outlasts a pause
         self.blank: frozenset[str] = frozenset()  # artifacts that recovery emptied
         self.on_finish: Callable[[], object] | None = None  # also if no task ever comes of it
         self._slice_end = 0.0
 
+    def attach(self, attempt: Attempt, resume: Resume) -> None:
+        self.attempt, self.task, self.resume = attempt, attempt.live.fold.task, resume
+
     def _writer(self) -> Attempt:
         if self.attempt is None:
-            raise RuntimeError("a quick reply has no task to report on")
+            raise RuntimeError("only the agent's own function can report on a task")
         if not self.attempt.active:
             raise asyncio.CancelledError("this turn is over")
         return self.attempt

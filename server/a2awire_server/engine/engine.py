@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
 
 from a2awire_protocol import (
     Message,
@@ -17,7 +18,7 @@ from a2awire_protocol import (
 )
 from a2awire_protocol.fold import copy_task
 from a2awire_protocol.lifecycle import CANCELED, PAUSED, TERMINAL, WORKING
-from a2awire_server.agent import Agent
+from a2awire_server.agent import Agent, Function
 from a2awire_server.engine.intake import Intake, refusal_of
 from a2awire_server.engine.journal import Journal, not_found, out_of_reach
 from a2awire_server.engine.live import Attempt, LiveTask
@@ -40,7 +41,7 @@ class Engine:
     def __init__(self, store: Store, agents: Mapping[str, Agent]) -> None:
         self.store = store
         self.journal = Journal(store)
-        self.runner = Runner(store.settings)
+        self.runner = Runner(store.settings, self.resume)
         self.intake = Intake(self.journal, self.runner)
         self.open_streams = 0
         self._agents = agents
@@ -62,16 +63,18 @@ class Engine:
     async def cancel(self, owner: Owner, task_id: str) -> Task:
         live = await self.journal.open(owner, task_id)
         try:
-            while True:
-                await self.journal.await_claims(live)
-                if live.state in TERMINAL:
-                    break
-                attempt = live.attempt
+            await self.journal.await_claims(live)
+            while live.state not in TERMINAL:
+                attempt, paused = live.attempt, live.state in PAUSED
                 if attempt is None:
                     attempt = self.journal.begin(live)
                     attempt.forced = self.store.shared
                 attempt.set_status(CANCELED)
                 attempt.stop_work()
+                if paused and (function := self._agents[owner.tenant].on_cancel_function):
+                    # On the commit and not in this call, which ends if its caller hangs up.
+                    attempt.committed().add_done_callback(partial(self._tell, function, live))
+                await self.journal.await_claims(live)
             if live.state != CANCELED:
                 raise TaskNotCancelable(
                     f"task {task_id} is already {state_name(live.state)}",
@@ -80,6 +83,10 @@ class Engine:
             return live.fold.task
         finally:
             self.journal.unpin(live)
+
+    def _tell(self, function: Function, live: LiveTask, cancel: "asyncio.Future[Outcome]") -> None:
+        if cancel.result() is Outcome.STORED:
+            self._recovery.tell_of_cancel(function, live)
 
     async def resume(self, task_id: str) -> None:
         owner = await self.store.owner_of(task_id) if "\0" not in task_id else None
@@ -243,6 +250,6 @@ class Engine:
     async def stop(self) -> None:
         for attempt in self._attempts():
             self.journal.end(attempt, Outcome.UNKNOWN)
-        for task in (*self._loops, *self.runner.running):
+        for task in (*self._loops, *self.runner.running, *self.runner.aside):
             task.cancel()
         await asyncio.gather(*self._loops, return_exceptions=True)

@@ -1,8 +1,9 @@
 """Takes in a message: as a new task, an answer, a direct reply, or a repeat of one of those."""
 
 import asyncio
+import contextlib
 import hashlib
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from a2awire_protocol import (
@@ -51,8 +52,7 @@ class Intake:
         self._runner = runner
         self._store = journal.store
         self._settings = journal.store.settings
-        self._exposed = self._settings.exposed
-        self._greetings: dict[object, asyncio.Task[str | Message]] = {}
+        self._greetings: dict[object, asyncio.Event] = {}  # sends that are with a quick reply
 
     async def accept(
         self, agent: Agent, call: Call, request: SendMessageRequest, hook: Hook | None
@@ -61,7 +61,7 @@ class Intake:
         message = request.message
         wire = message.SerializeToString(deterministic=True)
         key = None
-        stranger = self._exposed and not call.caller
+        stranger = self._settings.allow_anonymous and not call.caller
         if self._settings.dedupe_window and not (
             stranger and len(message.message_id) < _UNGUESSABLE_LENGTH
         ):
@@ -72,8 +72,7 @@ class Intake:
             return await self._answer(send)
         if agent.quick_reply_function is None:
             return await self._create(send, self._new_job(send))
-        result = await self._greet_once(send, agent.quick_reply_function)
-        return await self._journal.open(call.owner, result) if isinstance(result, str) else result
+        return await self._greet(send, agent.quick_reply_function)
 
     def refusal(self, size: int) -> A2AError | None:
         if self.closed:
@@ -178,42 +177,57 @@ class Intake:
             )
         return self.refusal(send.size) or self._oversize(send, live.size)
 
-    async def _greet_once(self, send: _Send, quick_reply: Function) -> str | Message:
-        """In a task of its own, which repeats share, and which outlives a caller that hangs up."""
+    async def _greet(self, send: _Send, quick_reply: Function) -> LiveTask | Message:
+        """Offers a new message to the quick reply, and makes a task of it if that has none."""
         key = send.key or object()
-        greeting = self._greetings.get(key)
-        if greeting is None:
-            greeting = self._greetings[key] = asyncio.create_task(self._greet(send, quick_reply))
-            greeting.add_done_callback(lambda _: self._greetings.pop(key))
-        return await asyncio.shield(greeting)
+        while first := self._greetings.get(key):
+            await first.wait()  # after which this send is found to be a repeat
+        if refusal := self.refusal(send.size):
+            return await self._earlier_or(send, refusal)
+        self._greetings[key] = asyncio.Event()
+        asking = self._runner.background(self._ask(send, quick_reply), send.size)
+        try:
+            await asyncio.wait([asking])
+        except asyncio.CancelledError:  # the caller hung up, which cancels nothing
+            self._runner.background(self._conclude_unheard(send, key, asking), 0)
+            raise
+        # Here and not in the background, so that a stream is there for the task's first events.
+        return await self._conclude(send, key, asking)
 
-    async def _greet(self, send: _Send, quick_reply: Function) -> str | Message:
-        result = await self._earlier(send)
-        if result is None:
-            if refusal := self.refusal(send.size):
-                raise refusal
-            job = self._new_job(send)
-            self._runner.hold(send.size)
-            try:
-                async with asyncio.timeout(self._settings.task_deadline):
-                    content = await functions.call(quick_reply, job.turn)
-                if content is not None:
-                    result = agent_message(*content if isinstance(content, tuple) else [content])
-            except (Exception, SystemExit) as error:
-                job = job._replace(function=_raiser(error))  # the task that it fails tells of it
-            finally:
-                self._runner.release(send.size)
-            if result is None:
-                result = await self._create(send, job)
-            else:
-                job.emitter.finish()
-                result.context_id, result.task_id = send.request.message.context_id, ""
-                if send.key:
-                    await self._store.save_reply(send.key, result.SerializeToString())
-        if isinstance(result, Message):
-            return result
-        self._journal.unpin(result)
-        return result.id
+    async def _ask(self, send: _Send, quick_reply: Function) -> LiveTask | Message | Job:
+        if (earlier := await self._earlier(send)) is not None:
+            return earlier
+        job = self._new_job(send)
+        try:
+            async with asyncio.timeout(self._settings.task_deadline):
+                content = await functions.call(quick_reply, job.turn)
+            items = content if isinstance(content, tuple) else [content]
+            reply = None if content is None else agent_message(*items)
+        except (Exception, SystemExit) as error:
+            return job._replace(function=_raiser(error))  # the task that it fails tells of it
+        if reply is None:
+            return job
+        job.emitter.finish()
+        reply.context_id, reply.task_id = send.request.message.context_id, ""
+        if send.key:
+            await self._store.save_reply(send.key, reply.SerializeToString())
+        return reply
+
+    async def _conclude(
+        self, send: _Send, key: object, asking: Awaitable[LiveTask | Message | Job]
+    ) -> LiveTask | Message:
+        try:
+            answer = await asking
+            return await self._create(send, answer) if isinstance(answer, Job) else answer
+        finally:
+            self._greetings.pop(key).set()
+
+    async def _conclude_unheard(
+        self, send: _Send, key: object, asking: Awaitable[LiveTask | Message | Job]
+    ) -> None:
+        with contextlib.suppress(A2AError):
+            if isinstance(result := await self._conclude(send, key, asking), LiveTask):
+                self._journal.unpin(result)
 
 
 def _raiser(error: BaseException) -> Callable[[Turn], object]:

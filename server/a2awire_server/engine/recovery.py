@@ -1,4 +1,4 @@
-"""Starts a turn that no message brought: after a crash, or when a pause ends out of band."""
+"""Calls an agent when no message has come: after a crash, or as a pause ends in another way."""
 
 import asyncio
 import logging
@@ -6,14 +6,16 @@ from collections.abc import Mapping
 
 from a2awire_protocol import Artifact, Part, Role, SendMessageRequest, StreamResponse, TaskNotFound
 from a2awire_protocol.lifecycle import FAILED, RUNNING, WORKING
-from a2awire_server.agent import Agent
+from a2awire_server.agent import Agent, Function
 from a2awire_server.call import Call, Caller
+from a2awire_server.engine import functions
 from a2awire_server.engine.emitter import Emitter
 from a2awire_server.engine.journal import Journal
 from a2awire_server.engine.live import Attempt, LiveTask
 from a2awire_server.engine.memo import Memo
 from a2awire_server.engine.reading import fold_events
 from a2awire_server.engine.runner import Job, Runner
+from a2awire_server.logs import current_task_id
 from a2awire_server.stores.base import Orphan, Want
 from a2awire_server.turn import Turn
 from a2awire_server.words import agent_message
@@ -84,17 +86,32 @@ class Recovery:
     def rerun(
         self, attempt: Attempt, agent: Agent, memo: Memo, blank: frozenset[str] = frozenset()
     ) -> None:
-        """Calls the agent with the caller's last message. Headers and claims were never stored."""
-        live = attempt.live
+        job = self._job(agent.function, attempt.live, memo)
+        job.emitter.blank = blank
+        attempt.change().memo = memo.dump()
+        self._runner.schedule(attempt, job)
+
+    def tell_of_cancel(self, function: Function, live: LiveTask) -> None:
+        job = self._job(function, live, Memo.load(live.memo))
+        job.emitter.task = live.fold.task
+
+        async def tell() -> None:
+            current_task_id.set(live.id)
+            try:
+                await functions.call(function, job.turn)
+            except (Exception, SystemExit):
+                log.exception("the agent's on_cancel function raised an exception")
+
+        self._runner.background(tell(), job.size)
+
+    def _job(self, function: Function, live: LiveTask, memo: Memo) -> Job:
+        """With the caller's last message. Its headers and claims were never stored."""
         message = next(m for m in reversed(live.fold.task.history) if m.role == Role.ROLE_USER)
         request = SendMessageRequest(tenant=live.owner.tenant, message=message)
         call = Call("", {}, caller=Caller.from_id(live.owner.caller), owner=live.owner)
         call.extensions = frozenset(memo.extensions)
         emitter = Emitter(self._store, memo)
-        emitter.blank = blank
-        attempt.change().memo = memo.dump()
-        job = Job(agent.function, Turn(call, request, emitter), emitter, request.ByteSize())
-        self._runner.schedule(attempt, job)
+        return Job(function, Turn(call, request, emitter), emitter, request.ByteSize())
 
 
 def _rewind(attempt: Attempt, saved: Mapping[str, Artifact]) -> frozenset[str]:

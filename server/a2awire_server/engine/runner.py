@@ -5,16 +5,16 @@ import contextvars
 import logging
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
 from contextlib import AbstractContextManager
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from a2awire_protocol import Message, TooMany
 from a2awire_protocol.lifecycle import COMPLETED, FAILED, SUBMITTED, WORKING
 from a2awire_server.agent import Function
 from a2awire_server.endings import Ending, Failed
 from a2awire_server.engine import functions
-from a2awire_server.engine.emitter import Emitter
+from a2awire_server.engine.emitter import Emitter, Resume
 from a2awire_server.engine.live import Attempt
 from a2awire_server.logs import current_task_id
 from a2awire_server.settings import Settings
@@ -22,6 +22,8 @@ from a2awire_server.turn import Turn
 from a2awire_server.words import agent_message
 
 log = logging.getLogger("a2awire.agent")
+
+T = TypeVar("T")
 
 
 class Job(NamedTuple):
@@ -32,13 +34,15 @@ class Job(NamedTuple):
 
 
 class Runner:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, resume: Resume) -> None:
         self.observe: Callable[[Attempt], AbstractContextManager[None]] | None = None
         self.running: set[asyncio.Task[None]] = set()
         self.queued: OrderedDict[Attempt, tuple[Job, contextvars.Context]] = OrderedDict()
         self.idle = asyncio.Event()
         self.idle.set()
+        self.aside: set[asyncio.Task[Any]] = set()  # agents' code that belongs to no turn
         self._settings = settings
+        self._resume = resume
         self._load = 0
         self._load_bytes = 0
 
@@ -50,16 +54,29 @@ class Runner:
             return TooMany("the agent has all the input that it can hold", retry_after=1)
         return None
 
-    def hold(self, size: int) -> None:
+    def _hold(self, size: int) -> None:
         self._load += 1
         self._load_bytes += size
         self.idle.clear()
 
-    def release(self, size: int) -> None:
+    def _release(self, size: int) -> None:
         self._load -= 1
         self._load_bytes -= size
         if not self._load:
             self.idle.set()
+
+    def background(self, work: Coroutine[Any, Any, T], size: int) -> asyncio.Task[T]:
+        """Runs work that counts as load, and that a drain waits for, but that has no task."""
+
+        def on_done(task: asyncio.Task[T]) -> None:
+            self.aside.remove(task)
+            self._release(size)
+
+        self._hold(size)
+        task = asyncio.create_task(work)
+        self.aside.add(task)
+        task.add_done_callback(on_done)
+        return task
 
     def schedule(self, attempt: Attempt, job: Job) -> None:
         """Runs the job once the attempt's first change is stored, and a slot is free."""
@@ -73,11 +90,11 @@ class Runner:
 
         def on_close() -> None:
             self.queued.pop(attempt, None)
-            self.release(job.size)
+            self._release(job.size)
             job.emitter.finish()
 
-        self.hold(job.size)
-        job.emitter.attempt = attempt
+        self._hold(job.size)
+        job.emitter.attach(attempt, self._resume)
         attempt.on_open, attempt.on_close = on_open, on_close
 
     def _start(self, attempt: Attempt, job: Job, context: contextvars.Context) -> None:

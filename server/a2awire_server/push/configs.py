@@ -49,6 +49,7 @@ class PushConfigs:
             request.configuration.task_push_notification_config,
             request.message.task_id,
         )
+        config.id = config.id or request.message.message_id  # the same one for a repeated send
         hook = self._seal(config, call, "configuration.taskPushNotificationConfig.")
         request.configuration.ClearField(
             "task_push_notification_config"

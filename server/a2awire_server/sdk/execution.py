@@ -1,0 +1,110 @@
+"""One call of an executor, in the types that a2a-sdk gives it."""
+
+import asyncio
+import logging
+from typing import TypeVar
+
+from a2a.auth.user import User
+from a2a.server.agent_execution import AgentExecutor, RequestContext
+from a2a.server.context import ServerCallContext
+from a2a.server.events import Event, EventQueue
+from a2a.types import a2a_pb2 as theirs
+from google.protobuf.message import Message as ProtoMessage
+
+import a2awire_protocol as ours
+from a2awire_server.call import Caller
+from a2awire_server.turn import Turn
+
+log = logging.getLogger("a2awire.agent")
+
+M = TypeVar("M", bound=ProtoMessage)
+Update = ours.Message | ours.Task | ours.TaskStatusUpdateEvent | ours.TaskArtifactUpdateEvent
+
+_QUEUED_EVENTS = 64
+
+
+def convert(message: ProtoMessage, kind: type[M]) -> M:
+    return kind.FromString(message.SerializeToString())
+
+
+class _User(User):
+    def __init__(self, caller: Caller) -> None:
+        self._caller = caller
+
+    @property
+    def is_authenticated(self) -> bool:
+        return bool(self._caller)
+
+    @property
+    def user_name(self) -> str:
+        return self._caller.name
+
+
+def request_context(turn: Turn, task: ours.Task | None) -> RequestContext:
+    return RequestContext(
+        ServerCallContext(
+            user=_User(turn.caller),
+            tenant=turn.tenant,
+            requested_extensions=set(turn.extensions),
+            state={"headers": dict(turn.headers), "caller": turn.caller},
+        ),
+        convert(turn.request, theirs.SendMessageRequest),
+        task_id=turn.message.task_id,
+        context_id=turn.message.context_id,
+        task=convert(task, theirs.Task) if task else None,
+    )
+
+
+class IgnoredEvents(EventQueue):
+    """For the cancel hook: the engine has already written the state."""
+
+    async def enqueue_event(self, event: Event) -> None:
+        pass
+
+
+class Execution(EventQueue):
+    """One call of `execute`, and the queue that it writes to."""
+
+    def __init__(self, executor: AgentExecutor, turn: Turn, task: ours.Task | None) -> None:
+        self.is_first = task is None
+        self.context = request_context(turn, task)
+        self.stored = asyncio.Event()
+        self.over = False  # it has given its last event
+        self._updates: asyncio.Queue[Update | BaseException | None] = asyncio.Queue(_QUEUED_EVENTS)
+        self._peeked: list[Update | BaseException | None] = []
+        self.work = asyncio.create_task(self._execute(executor))
+
+    async def _execute(self, executor: AgentExecutor) -> None:
+        failure = None
+        try:
+            await executor.execute(self.context, self)
+        except BaseException as error:
+            if self.work.cancelling():
+                raise
+            failure = error
+        if not self.over:
+            await self._updates.put(failure)
+        elif failure:
+            log.warning("the executor raised an exception after its last event", exc_info=failure)
+
+    async def enqueue_event(self, event: Event) -> None:
+        if not self.over:
+            await self._updates.put(convert(event, getattr(ours, event.DESCRIPTOR.name)))
+            await self.stored.wait()
+
+    async def peek(self) -> Update | BaseException | None:
+        """The next event; or how `execute` ended, which is None if it returned."""
+        if not self._peeked:
+            self._peeked.append(await self._updates.get())
+        return self._peeked[0]
+
+    async def take(self) -> Update | BaseException | None:
+        await self.peek()
+        return self._peeked.pop()
+
+    def let_go(self) -> None:
+        """Lets it run to its end, unheard."""
+        self.over = True
+        self.stored.set()
+        while not self._updates.empty():
+            self._updates.get_nowait()

@@ -1,0 +1,174 @@
+"""Plays an executor's events into turns."""
+
+import asyncio
+import logging
+from collections.abc import Coroutine
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from a2a.server.agent_execution import AgentExecutor, RequestContext
+from a2a.utils.errors import A2AError as TheirError
+
+import a2awire_protocol as ours
+from a2awire_protocol import lifecycle
+from a2awire_protocol.validation import validate
+from a2awire_protocol.values import from_struct
+from a2awire_server import endings
+from a2awire_server.sdk.execution import Execution, IgnoredEvents, request_context
+from a2awire_server.turn import Turn
+
+log = logging.getLogger("a2awire.agent")
+
+# An executor that is still there this long after it paused its task is waiting out of band.
+LINGER_SECONDS = 0.5
+_CANCEL_HOOK_SECONDS = 5
+
+
+class _Canceled(endings.Ending):
+    state = lifecycle.CANCELED
+
+
+_ENDINGS = {kind.state: kind for kind in endings.Ending.__subclasses__()}
+
+
+class Host:
+    def __init__(self, executor: AgentExecutor) -> None:
+        self._executor = executor
+        self._begun: WeakKeyDictionary[Turn, Execution] = WeakKeyDictionary()
+        self._lingering: dict[str, tuple[Execution, asyncio.Task[None]]] = {}  # by task id
+        self._background: set[asyncio.Task[None]] = set()
+
+    def _keep(self, work: asyncio.Task[None] | Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+        task = asyncio.ensure_future(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
+        return task
+
+    def _attach(self, turn: Turn, execution: Execution) -> Execution:
+        task_id = turn.message.task_id
+
+        def stop_unless_over() -> None:
+            if not execution.over and task_id not in self._lingering:
+                self._stop(execution)
+
+        turn._emitter.on_finish = stop_unless_over
+        self._keep(execution.work)
+        return execution
+
+    async def first_event(self, turn: Turn) -> ours.Message | None:
+        execution = self._begun[turn] = self._attach(turn, Execution(self._executor, turn, None))
+        first = await execution.peek()
+        if not isinstance(first, ours.Message):
+            return None
+        execution.let_go()
+        return first
+
+    async def run(self, turn: Turn) -> None:
+        execution = self._begun.pop(turn, None) or self._attach(turn, self._execution_for(turn))
+        execution.stored.set()
+        while (update := await execution.take()) is not None:
+            if isinstance(update, BaseException):
+                execution.let_go()
+                # Its own error types are written for the caller to read.
+                raise endings.Failed(update.message) if isinstance(update, TheirError) else update
+            if isinstance(update, ours.Message):
+                execution.let_go()
+                raise endings.Completed(update)
+            if isinstance(update, ours.TaskArtifactUpdateEvent):
+                await _emit_artifact(turn, update)
+            # As in a2a-sdk, a Task counts only where it starts one.
+            elif isinstance(update, ours.TaskStatusUpdateEvent) or execution.is_first:
+                for artifact in getattr(update, "artifacts", ()):
+                    await _emit_artifact(turn, ours.TaskArtifactUpdateEvent(artifact=artifact))
+                await self._report(turn, execution, update)
+            execution.is_first = False
+        execution.let_go()
+
+    def _execution_for(self, turn: Turn) -> Execution:
+        if lingering := self._lingering.pop(turn.message.task_id, None):
+            execution, watcher = lingering
+            if not turn._call.binding:  # no caller's message started this turn
+                return execution
+            watcher.cancel()
+            execution.let_go()
+            execution.work.cancel()
+        task = turn.task
+        is_new = len(task.history) == 1 and not task.artifacts
+        return Execution(self._executor, turn, None if is_new else task)
+
+    async def _report(
+        self, turn: Turn, execution: Execution, update: ours.Task | ours.TaskStatusUpdateEvent
+    ) -> None:
+        state = update.status.state
+        said = [update.status.message] if update.status.message.parts else []
+        metadata = from_struct(update.metadata)
+        if state not in _ENDINGS:
+            if said or metadata:
+                await turn.progress(*said, metadata=metadata)
+            return
+        if metadata:
+            await turn.progress(metadata=metadata)
+        if state in lifecycle.PAUSED:
+            try:
+                # Until `execute` returns, so that an answer never finds it still running.
+                following = await asyncio.wait_for(execution.peek(), LINGER_SECONDS)
+            except TimeoutError:
+                watcher = self._keep(self._resume_at_next_event(turn, execution))
+                self._lingering[turn.message.task_id] = execution, watcher
+                if state == lifecycle.AUTH_REQUIRED:
+                    raise endings.AuthRequired(*said, out_of_band=True) from None
+                raise endings.InputRequired(*said) from None
+            while isinstance(following, ours.TaskArtifactUpdateEvent):
+                await _emit_artifact(turn, following)
+                await execution.take()
+                following = await execution.peek()
+            if following is not None:  # it went on by itself, so nothing paused
+                await turn.progress(*said)
+                return
+        execution.let_go()
+        raise _ENDINGS[state](*said)
+
+    async def _resume_at_next_event(self, turn: Turn, execution: Execution) -> None:
+        task_id = turn.message.task_id
+        try:
+            if await execution.peek() is not None and turn._emitter.resume:
+                await turn._emitter.resume(task_id)
+                return
+        except ours.A2AError as error:
+            log.warning("task %s cannot go on from its pause: %s", task_id, error)
+            execution.work.cancel()
+        self._lingering.pop(task_id, None)
+
+    def _stop(self, execution: Execution) -> None:
+        async def stop() -> None:
+            try:
+                await self._call_cancel_hook(execution.context)
+            finally:
+                execution.work.cancel()
+
+        execution.let_go()
+        self._keep(stop())
+
+    async def cancel_paused(self, turn: Turn) -> None:
+        if lingering := self._lingering.pop(turn.message.task_id, None):
+            execution, watcher = lingering
+            watcher.cancel()
+            self._stop(execution)
+        else:
+            await self._call_cancel_hook(request_context(turn, turn.task))
+
+    async def _call_cancel_hook(self, context: RequestContext) -> None:
+        try:
+            async with asyncio.timeout(_CANCEL_HOOK_SECONDS):
+                await self._executor.cancel(context, IgnoredEvents())
+        except Exception as error:  # many raise to say that they have nothing to do
+            log.info("the executor's cancel hook raised %s", type(error).__name__)
+
+
+async def _emit_artifact(turn: Turn, update: ours.TaskArtifactUpdateEvent) -> None:
+    update.task_id, update.context_id = turn.message.task_id, turn.message.context_id
+    if not update.artifact.parts:
+        update.artifact.parts.add(text="")  # some close an artifact with a chunk of no parts
+    validate(update)
+    if pause := turn._emitter.emit(ours.StreamResponse(artifact_update=update)):
+        await pause

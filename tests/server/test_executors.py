@@ -1,0 +1,151 @@
+"""a2a-sdk executors, written as its own documentation has them, on our engine."""
+
+import asyncio
+
+import pytest
+from a2a.helpers import new_task_from_user_message, new_text_message
+from a2a.server.agent_execution import AgentExecutor
+from a2a.server.tasks import TaskUpdater
+from a2a.types import AgentCard, AgentInterface, AgentSkill, Part, TaskState
+from a2a.utils.errors import InvalidParamsError
+
+from a2awire_server import from_executor
+from a2awire_server.sdk import host
+from tests.support.wire import chunks_of, output_of, state_of, words_of
+
+CARD = AgentCard(
+    name="travel",
+    description="Books trips.",
+    version="2.1",
+    supported_interfaces=[AgentInterface(url="http://old.example", protocol_binding="JSONRPC")],
+    default_input_modes=["text"],
+    skills=[AgentSkill(id="book", name="Book", description="Books a trip.")],
+)
+
+
+class Travel(AgentExecutor):
+    def __init__(self):
+        self.notes = asyncio.Queue()
+        self.authorized = asyncio.Event()
+        self.contexts = []
+
+    async def execute(self, context, event_queue):
+        self.contexts.append(context)
+        text = context.get_user_input()
+        if text == "hello":
+            await event_queue.enqueue_event(new_text_message("hi there"))
+            self.notes.put_nowait("cleaned up")
+            return
+        if text == "invalid":
+            raise InvalidParamsError("no such city")
+        task = context.current_task or new_task_from_user_message(context.message)
+        await event_queue.enqueue_event(task)
+        updater = TaskUpdater(event_queue, task.id, task.context_id)
+        await updater.start_work(updater.new_agent_message([Part(text="looking")]))
+        if text == "book":
+            await updater.requires_input(updater.new_agent_message([Part(text="Where to?")]))
+            return
+        if text == "crash":
+            raise RuntimeError("password=hunter2")
+        if text == "slow":
+            try:
+                await asyncio.Future()
+            finally:
+                self.notes.put_nowait("stopped")
+        if text == "pay":
+            await updater.requires_auth(updater.new_agent_message([Part(text="Sign in")]))
+            await self.authorized.wait()
+        await updater.add_artifact([Part(text="Booked: ")], "ticket", name="Ticket")
+        await updater.add_artifact([Part(text=text)], "ticket", append=True, last_chunk=True)
+        await updater.update_status(TaskState.TASK_STATE_COMPLETED, metadata={"seats": 2})
+        await asyncio.sleep(0)
+        self.notes.put_nowait("cleaned up")
+
+    async def cancel(self, context, event_queue):
+        self.notes.put_nowait(f"hook {context.task_id}")
+        await TaskUpdater(event_queue, context.task_id, context.context_id).cancel()
+
+
+@pytest.fixture
+def executor():
+    return Travel()
+
+
+@pytest.fixture
+async def wire(start, executor):
+    return await start(from_executor(executor, CARD))
+
+
+async def test_a_direct_message(wire, executor):
+    assert (await wire.send("hello"))["parts"] == [{"text": "hi there"}]
+    assert (await wire.list())["totalSize"] == 0
+    assert await executor.notes.get() == "cleaned up"
+
+
+async def test_a_follow_up_after_a_restart_streams_chunks(serve, dial, executor, tmp_path):
+    settings = {"store": f"sqlite:{tmp_path}/tasks.db", "api_keys": "ops:key"}
+    server = await serve(from_executor(Travel(), CARD), **settings)
+    asked = await (await dial(server, headers={"X-API-Key": "key"})).send("book")
+    assert (state_of(asked), words_of(asked)) == ("input-required", "Where to?")
+    await server.__aexit__()
+
+    server = await serve(from_executor(executor, CARD), **settings)
+    wire = await dial(server, headers={"X-API-Key": "key"})
+    events = await (await wire.stream("Oslo", taskId=asked["id"])).rest()
+    assert (chunks_of(events), state_of(events[-1])) == (["Booked: ", "Oslo"], "completed")
+    task = await wire.get(asked["id"])
+    assert (task["artifacts"][0]["name"], task["metadata"]) == ("Ticket", {"seats": 2})
+    [context] = executor.contexts
+    assert [said.parts[0].text for said in context.current_task.history] == [
+        "book",
+        "Where to?",
+        "Oslo",
+    ]
+    assert context.call_context.user.user_name == "ops"
+    assert await executor.notes.get() == "cleaned up"
+
+
+async def test_cancel_calls_the_hook_for_a_running_and_a_paused_task(wire, executor):
+    sent = await wire.stream("slow")
+    await sent.next(), await sent.next()
+    assert state_of(await wire.cancel(sent.task_id)) == "canceled"
+    assert [await executor.notes.get() for _ in range(2)] == [f"hook {sent.task_id}", "stopped"]
+
+    paused = await wire.send("book")
+    await wire.cancel(paused["id"])
+    await wire.cancel(paused["id"])
+    assert await executor.notes.get() == f"hook {paused['id']}"
+    assert executor.notes.empty()
+
+
+async def test_an_executor_that_waits_for_authorization_goes_on(wire, executor, monkeypatch):
+    monkeypatch.setattr(host, "LINGER_SECONDS", 0.01)
+    sent = await wire.stream("pay")
+    await sent.until("auth-required")
+    executor.authorized.set()
+    assert chunks_of(await sent.rest()) == ["Booked: ", "pay"]
+    assert len(executor.contexts) == 1
+
+
+async def test_errors_fail_the_task(wire):
+    crashed, invalid = await wire.send("crash"), await wire.send("invalid")
+    assert state_of(crashed) == "failed" and "hunter2" not in str(crashed)
+    assert (state_of(invalid), words_of(invalid)) == ("failed", "no such city")
+
+
+async def test_a_repeated_send_executes_once(wire, executor):
+    tasks = await asyncio.gather(*(wire.send("Rome", messageId="m") for _ in range(3)))
+    assert {output_of(task) for task in tasks} == {"Booked: Rome"} and len(executor.contexts) == 1
+
+
+async def test_without_direct_replies_a_message_completes_a_task(start, executor):
+    wire = await start(from_executor(executor, CARD, direct_replies=False))
+    task = await wire.send("hello")
+    assert (state_of(task), words_of(task)) == ("completed", "hi there")
+    assert output_of(await wire.send("Rome")) == "Booked: Rome"
+
+
+def test_the_card_keeps_its_identity_and_loses_its_addresses(executor):
+    card = from_executor(executor, CARD).card
+    assert (card.name, card.version, card.skills[0].id) == ("travel", "2.1", "book")
+    assert (list(card.default_input_modes), len(card.supported_interfaces)) == (["text/plain"], 0)
