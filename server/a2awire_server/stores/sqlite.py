@@ -3,7 +3,6 @@
 import asyncio
 import os
 import sqlite3
-import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -11,7 +10,8 @@ from typing import Any, TypeVar
 
 from a2awire_server.settings import MIB, Settings, SetupError
 from a2awire_server.stores.base import Change, Hook, Outcome, Owner
-from a2awire_server.stores.sql import Row, SqlStore, pending_migrations, segments
+from a2awire_server.stores.sql import Row, SqlStore, pending_migrations
+from a2awire_server.stores.sqlite_batch import Batch
 
 T = TypeVar("T")
 
@@ -85,7 +85,9 @@ class SqliteStore(SqlStore):
         if not path.exists():
             # SQLite would make it readable by all. Its side files take this file's mode.
             os.close(os.open(path, os.O_CREAT | os.O_WRONLY, 0o600))
-        connection = sqlite3.connect(path, timeout, isolation_level=None, check_same_thread=False)
+        connection = sqlite3.connect(
+            path, timeout, isolation_level=None, check_same_thread=False, cached_statements=512
+        )
         self._connections.append(connection)
         return connection
 
@@ -148,75 +150,11 @@ class SqliteStore(SqlStore):
         return bool(await self.execute(_PUT_HOOK, *owner, task_id, *hook, limit))
 
     async def commit(self, changes: Sequence[Change]) -> list[Outcome]:
-        outcomes, deliveries = await self._run(self._write_thread, lambda: self._commit(changes))
-        if deliveries:
+        batch = Batch(self._writer, self.settings.dedupe_window)
+        outcomes = await self._run(self._write_thread, lambda: batch.commit(changes))
+        if batch.hooks_owed:
             self.on_delivery_due()
         return outcomes
-
-    def _commit(self, changes: Sequence[Change]) -> tuple[list[Outcome], int]:
-        with self._writer:
-            self._writer.execute("BEGIN IMMEDIATE")
-            results = [self._apply(change) for change in changes]
-        return [outcome for outcome, _ in results], sum(hooks for _, hooks in results)
-
-    def _apply(self, change: Change) -> tuple[Outcome, int]:
-        """Also gives the number of webhooks that are now owed something."""
-        run, task_id = self._writer.execute, change.task_id
-        stored = run(
-            "SELECT seq, state, attempt FROM a2awire_tasks"
-            " WHERE tenant = ? AND caller = ? AND id = ?",
-            (*change.owner, task_id),
-        ).fetchone()
-        if stored is None and change.after != 0:
-            return Outcome.CONFLICT, 0
-        if stored and (verdict := change.fence(*stored)) is not None:
-            return verdict, 0
-        if change.send_key and not self._record_send(change.send_key, task_id):
-            return Outcome.REPEAT, 0
-        after = stored[0] if stored else 0
-        seq = after + len(change.events)
-        head = (seq, change.size, change.attempt, task_id)
-        status = (change.state, change.updated)
-        if stored is None:
-            run(
-                "INSERT INTO a2awire_tasks (state, updated, seq, size, attempt, id, tenant, caller,"
-                " context_id) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
-                (*status, *head, *change.owner, change.context_id),
-            )
-        else:
-            # Naming an indexed column rewrites its index entries, so a chunk names none.
-            columns = "" if change.state is None else "state = ?, updated = ?, "
-            run(
-                f"UPDATE a2awire_tasks SET {columns}seq = ?, size = size + ?, attempt = ?"
-                " WHERE id = ?",
-                (*status, *head) if columns else head,
-            )
-        self._writer.executemany(
-            "INSERT INTO a2awire_events VALUES (?, ?, ?, ?)",
-            [(task_id, after + count, *rest) for count, *rest in segments(change.events)],
-        )
-        if change.memo is not None:
-            run("INSERT OR REPLACE INTO a2awire_memos VALUES (?, ?)", (task_id, change.memo))
-        if change.hook:
-            run(
-                "INSERT INTO a2awire_hooks (tenant, caller, task_id, id, sealed, delivered, latest)"
-                " VALUES (?, ?, ?, ?, ?, ?, 0) ON CONFLICT DO UPDATE"
-                " SET sealed = excluded.sealed, failures = 0, due = 0, holder = NULL",
-                (*change.owner, task_id, *change.hook, after),
-            )
-        elif stored is None:
-            return Outcome.STORED, 0
-        owed = run("UPDATE a2awire_hooks SET latest = ? WHERE task_id = ?", (seq, task_id))
-        return Outcome.STORED, owed.rowcount
-
-    def _record_send(self, key: bytes, task_id: str) -> bool:
-        now = time.time()
-        recorded = self._writer.execute(
-            "INSERT INTO a2awire_sends VALUES (?1, ?2, NULL, ?3) ON CONFLICT DO UPDATE"
-            " SET task_id = ?2, reply = NULL, expires = ?3 WHERE expires <= ?4",
-            (key, task_id, now + self.settings.dedupe_window, now),
-        )
-        return recorded.rowcount == 1
 
 
 def _rows(connection: sqlite3.Connection, sql: str, args: Sequence[Any]) -> list[Row]:
