@@ -6,20 +6,20 @@ import time
 
 import grpc
 import httpx
-from a2a.client import ClientCallContext, ClientConfig, create_client
+from a2a.client import ClientConfig, create_client
 from a2a.helpers import new_text_message
 from a2a.types import Role, SendMessageRequest
 
 from a2awire_client import connect
 from benchmarks import report
 from benchmarks.load import alternate, run_round
-from benchmarks.servers import API_KEY, CHUNK
+from benchmarks.servers import CHUNK
 
 BINDINGS = {"gRPC": "GRPC", "HTTP+JSON": "HTTP+JSON", "JSON-RPC": "JSONRPC"}
 
 
 async def ours(stack, url, binding):
-    remote = await stack.enter_async_context(connect(url, binding=binding, api_key=API_KEY))
+    remote = await stack.enter_async_context(connect(url, binding=binding))
 
     async def call():
         assert (await remote.send(CHUNK)).text == CHUNK
@@ -36,11 +36,10 @@ async def sdk(stack, url, binding):
     )
     client = await create_client(url, config)
     stack.push_async_callback(client.close)
-    context = ClientCallContext(service_parameters={"x-api-key": API_KEY})
 
     async def call():
         request = SendMessageRequest(message=new_text_message(CHUNK, role=Role.ROLE_USER))
-        [reply] = [reply async for reply in client.send_message(request, context=context)]
+        [reply] = [reply async for reply in client.send_message(request)]
         assert reply.task.artifacts[0].parts[0].text == CHUNK
 
     return call

@@ -13,10 +13,10 @@ import orjson
 
 from a2awire_generated import a2a_pb2 as a2a
 from a2awire_generated import a2a_pb2_grpc
-from benchmarks.servers import API_KEY, CHUNK
+from benchmarks.servers import CHUNK
 
 CONCURRENCY = 32
-HEADERS = {"a2a-version": "1.0", "x-api-key": API_KEY}
+HEADERS = {"a2a-version": "1.0"}
 METADATA = tuple(HEADERS.items())
 
 

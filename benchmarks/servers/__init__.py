@@ -6,4 +6,3 @@ any other text is echoed.
 
 CHUNK = "twenty characters ok"
 TICK_SECONDS = 0.03
-API_KEY = "benchmark"

@@ -1,4 +1,4 @@
-"""a2awire with its default settings, and an API key so that tasks have an owner to check."""
+"""a2awire with its default settings: validation, limits, ownership and dedupe are all on."""
 
 import asyncio
 import os
@@ -9,7 +9,7 @@ from a2awire_protocol import Message, Role, StreamResponse, lifecycle
 from a2awire_server import InputRequired, Server, agent
 from a2awire_server.ids import new_id
 from a2awire_server.stores.base import Change, Owner
-from benchmarks.servers import API_KEY, CHUNK, TICK_SECONDS
+from benchmarks.servers import CHUNK, TICK_SECONDS
 
 
 @agent
@@ -46,11 +46,11 @@ def finished_task():
     task.history.append(Message(message_id=new_id(), role=Role.ROLE_USER, parts=[{"text": CHUNK}]))
     task.artifacts.add(artifact_id="echo").parts.add(text=CHUNK)
     wire, updated = event.SerializeToString(), task.status.timestamp.ToMicroseconds()
-    change = Change(Owner("", "key:bench"), task.id, task.context_id, "prefill", 0, True, [wire])
+    change = Change(Owner("", ""), task.id, task.context_id, "prefill", 0, True, [wire])
     change.size, change.state, change.updated = len(wire), lifecycle.COMPLETED, updated
     return change
 
 
 if __name__ == "__main__":
     port, grpc_port, store = sys.argv[1:]
-    Prefilled(bench, port=port, grpc_port=grpc_port, store=store, api_keys={"bench": API_KEY}).run()
+    Prefilled(bench, port=port, grpc_port=grpc_port, store=store).run()

@@ -97,13 +97,23 @@ def _writer(message_type: MessageType) -> Convert:
     }
     if message_type.full_name in known:
         return known[message_type.full_name]
-    plan = {field: (field.json_name, _field_writer(field)) for field in message_type.fields}
+    plan = {
+        field: (
+            field.json_name,
+            fields.is_repeated(field) and not fields.is_map(field),
+            _field_writer(field),
+        )
+        for field in message_type.fields
+    }
 
     def write(message: Any) -> dict[str, Any]:
-        written = {}
+        written: dict[str, Any] = {}
         for field, value in message.ListFields():
-            name, convert = plan[field]
-            written[name] = convert(value) if convert else value
+            name, is_list, convert = plan[field]
+            if is_list:
+                written[name] = list(map(convert, value[:])) if convert else value[:]
+            else:
+                written[name] = convert(value) if convert else value
         return written
 
     if message_type.name != "ListTasksResponse":
@@ -127,8 +137,6 @@ def _field_writer(field: Field) -> Convert | None:
     if fields.is_map(field):
         each = convert or str
         return lambda entries: {key: each(entries[key]) for key in sorted(entries)}
-    if fields.is_repeated(field):
-        return (lambda items: list(map(convert, items[:]))) if convert else list
     return convert
 
 

@@ -1,5 +1,6 @@
 """Who is calling, and what came with the request, whichever binding carried it."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,3 +63,14 @@ class Call:
     caller: Caller = ANONYMOUS
     owner: Owner = NO_ONE
     extensions: frozenset[str] = frozenset()
+
+
+def joined_headers(pairs: list[tuple[str, str]]) -> dict[str, str]:
+    """A header that is repeated reads as one, with commas between its values."""
+    headers = dict(pairs)
+    if len(headers) < len(pairs):
+        values = defaultdict(list)
+        for name, value in pairs:
+            values[name].append(value)
+        headers = {name: ",".join(each) for name, each in values.items()}
+    return headers

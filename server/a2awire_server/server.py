@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import errno
 import functools
+import gc
 import logging
 import re
 import signal
@@ -116,6 +117,7 @@ class Server:
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
                     signal.signal(number, on_signal)
+            _calm_the_collector()
             self._announce()
             await stop.wait()
 
@@ -233,6 +235,13 @@ class _AsgiApp:
             await send({"type": "lifespan.shutdown.complete"})
         else:
             await send({"type": "websocket.close"})
+
+
+def _calm_the_collector() -> None:
+    """Calls make no cycles, yet by default those in flight would be walked every few calls."""
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 def _by_tenant(agents: Agent | Mapping[str, Agent], settings: Settings) -> dict[str, Agent]:

@@ -25,6 +25,7 @@ from a2awire_server.push.configs import PushConfigs
 from a2awire_server.settings import MIB
 from a2awire_server.stores.base import Query
 
+_USER = a2a.Role.ROLE_USER  # looked up once, since protobuf makes that slow
 _DEFAULT_PAGE_SIZE = 50
 # A page ends early once it is this large.
 _PAGE_BYTES = 32 * MIB
@@ -63,11 +64,12 @@ class Servicer:
 
     async def _accept(self, request: a2a.SendMessageRequest, call: Call) -> LiveTask | a2a.Message:
         agent, message = self._agents[request.tenant], request.message
-        if message.role != a2a.Role.ROLE_USER:
+        if message.role != _USER:
             raise a2a.InvalidArgument.at("message.role", "must be ROLE_USER in a caller's message")
-        if len(message.parts) > self._settings.max_parts:
+        parts = message.parts
+        if len(parts) > self._settings.max_parts:
             raise a2a.TooLarge(f"message.parts: the limit is {self._settings.max_parts:,} parts")
-        for index, part in enumerate(message.parts[:]):
+        for index, part in enumerate(parts[:]):
             if not accepts(agent.input_modes, media_type := media_type_of(part)):
                 field = f"message.parts[{index}]"
                 problem = f"is {quoted(media_type)}; this agent takes "

@@ -8,6 +8,7 @@ from urllib.parse import quote
 import orjson
 
 from a2awire_protocol import A2AError, PermissionDenied, TooLarge, TooMany, Unauthenticated
+from a2awire_server.call import joined_headers
 from a2awire_server.security.authentication import challenge
 from a2awire_server.settings import Settings
 
@@ -31,11 +32,9 @@ class Exchange:
         self.scope, self.receive, self.send = scope, receive, send
         self.verb: str = scope["method"]
         self.reply_headers: list[tuple[bytes, bytes]] = []
-        headers: dict[str, str] = {}
-        for raw_name, raw_value in scope["headers"]:
-            name, value = raw_name.decode("latin-1"), raw_value.decode("latin-1")
-            headers[name] = f"{headers[name]},{value}" if name in headers else value
-        self.headers = headers
+        self.headers = joined_headers(
+            [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
+        )
         # Still escaped, or an id that holds a slash would pass for two segments.
         raw = scope.get("raw_path")
         path: str = raw.decode("latin-1").partition("?")[0] if raw else quote(scope["path"], "/:")

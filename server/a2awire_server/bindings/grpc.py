@@ -20,7 +20,7 @@ from a2awire_protocol import (
 from a2awire_protocol.binary import parse_binary
 from a2awire_protocol.routes import METHODS, SERVICE_NAME, Method
 from a2awire_server.bindings.grpc_services import Health, Reflection
-from a2awire_server.call import Call
+from a2awire_server.call import Call, joined_headers
 from a2awire_server.engine.streams import Stream
 from a2awire_server.gate import Gate, as_a2a_error
 from a2awire_server.security.authentication import challenge
@@ -128,10 +128,8 @@ class GrpcListener:
         return grpc.stream_unary_rpc_method_handler(handle)
 
     def _call(self, method: Method, context: Context) -> Call:
-        headers: dict[str, str] = {}
-        for name, value in context.invocation_metadata():
-            if isinstance(value, str):
-                headers[name] = f"{headers[name]},{value}" if name in headers else value
+        metadata = context.invocation_metadata()
+        headers = joined_headers([pair for pair in metadata if isinstance(pair[1], str)])
         call = Call(names.GRPC, headers, base_url=self.base_url, method=method.name)
         if self._settings.rate_limit:
             # From such as "ipv6:%5B::1%5D:443", spelt as the HTTP side spells it.

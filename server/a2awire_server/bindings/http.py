@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Awaitable, Callable, Collection
-from urllib.parse import parse_qsl, unquote
+from urllib.parse import parse_qsl
 
 import orjson
 
@@ -25,7 +25,7 @@ Page = Callable[[Exchange, Call, str], Awaitable[None]]  # the last argument is 
 RESERVED_NAMES = frozenset(
     {"tasks", "extendedAgentCard", "console", "healthz", "readyz", "metrics", "openapi.json"}
 )
-_JSONRPC_PATH = re.compile(r"/((?:(?!%3[Aa])[^/:])*)/?")
+_JSONRPC_PATH = re.compile(r"/([^/:%]*)/?")  # no tenant needs an escape
 _TEXT = b"text/plain; charset=utf-8"
 
 
@@ -104,7 +104,7 @@ class HttpApp:
             and found[1] not in RESERVED_NAMES
         ):
             call.binding = names.JSONRPC
-            await self._transcoder.jsonrpc(exchange, call, unquote(found[1]))
+            await self._transcoder.jsonrpc(exchange, call, found[1])
         else:
             await self._transcoder.rest(exchange, call)
 

@@ -23,6 +23,8 @@ from a2awire_server.words import agent_message
 log = logging.getLogger("a2awire.engine")
 
 _BATCH_CHANGES, _BATCH_BYTES = 512, 32 * MIB
+# gRPC hands over one call in every few turns of the loop, and a batch of one costs the most.
+_QUIET_TURNS, _WORTHWHILE_BATCH = 4, 16
 _RETRY_SECONDS = 0.2
 # How long callers wait out a store failure before they are told of it.
 PATIENCE_SECONDS = 5
@@ -162,12 +164,21 @@ class Journal:
             if not self._dirty and not self._stale:
                 self._wakeup = loop.create_future()
                 await self._wakeup
+            if len(self.tasks) > 1 + len(self._resting):  # a lone call waits for nothing
+                await self._gather()
             committed = not self._dirty or await self._commit()
             caught_up = not self._stale or await self._catch_up()
             if committed and caught_up:
                 self._failing_since = None
             else:
                 await self._back_off()
+
+    async def _gather(self) -> None:
+        """Lets calls that are already on their way join the batch. It waits for no clock."""
+        quiet = 0
+        while quiet < _QUIET_TURNS and 0 < (waiting := len(self._dirty)) < _WORTHWHILE_BATCH:
+            await asyncio.sleep(0)
+            quiet = quiet + 1 if len(self._dirty) == waiting else 0
 
     def _next_batch(self) -> list[Attempt]:
         batch: list[Attempt] = []
