@@ -49,6 +49,9 @@ class GrpcCaller:
         assert (await call.read()).task.id == task_id
         return call
 
+    def hang_up(self, call):
+        call.cancel()
+
     async def read_chunks(self, call, count):
         chunks = []
         while (event := await call.read()) is not grpc.aio.EOF:
@@ -89,6 +92,9 @@ class HttpCaller:
         response = await self._session.get(f"/tasks/{task_id}:subscribe")
         assert task_id.encode() in await response.content.readline()
         return response
+
+    def hang_up(self, response):
+        response.close()
 
     async def read_chunks(self, response, count):
         lines = (await response.content.read()).splitlines()

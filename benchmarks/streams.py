@@ -51,7 +51,10 @@ async def hold_idle(server, sender, reader):
     await run_round(pause, server.cpu_seconds, calls=IDLE)
     before = server.memory_bytes()
     await run_round(subscribe, server.cpu_seconds, calls=IDLE)
-    return (server.memory_bytes() - before) / len(held)
+    each = (server.memory_bytes() - before) / len(held)
+    for stream in held:
+        reader.hang_up(stream)
+    return each
 
 
 async def fan_out(server, sender, reader):

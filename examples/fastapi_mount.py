@@ -4,7 +4,7 @@ Register http://localhost:8000/oauth/callback with an OpenID Connect provider, a
 
     pip install fastapi
     export OAUTH_ISSUER=https://id.example.com OAUTH_CLIENT_ID=... OAUTH_CLIENT_SECRET=...
-    uvicorn fastapi_mount:app
+    uvicorn fastapi_mount:app --timeout-graceful-shutdown 5
     a2awire chat -a localhost:8000/agent
 
 Sign-ins under way are kept in memory. After a restart, any message to the task gets a new link.

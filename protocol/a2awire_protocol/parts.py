@@ -59,6 +59,8 @@ def fill_part(part: Part, content: Content) -> None:
         part.media_type = content.media_type or _guess_media_type(content.name)
         if content.url is not None:
             part.url = content.url
+        elif isinstance(content.content, str):
+            raise TypeError("a File's content is bytes; encode the text")
         else:
             part.raw = content.content or b""
     elif isinstance(content, Part):

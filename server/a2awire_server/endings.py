@@ -12,8 +12,8 @@ class Ending(Exception):
 
     state: ClassVar[lifecycle.State]
 
-    def __init__(self, *content: Content | Message) -> None:
-        self.message = agent_message(*content)
+    def __init__(self, *content: Content | Message | Exception) -> None:
+        self.message = agent_message(*(str(c) if isinstance(c, Exception) else c for c in content))
         super().__init__(text_of(self.message.parts, "\n") if self.message else "")
 
 

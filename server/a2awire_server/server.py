@@ -14,7 +14,7 @@ import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
-from a2awire_protocol import SecurityScheme
+from a2awire_protocol import SecurityScheme, Unavailable
 from a2awire_server import telemetry
 from a2awire_server.agent import Agent, slug
 from a2awire_server.banner import banner
@@ -69,19 +69,25 @@ class Server:
         self._cards = Cards(self.settings, self._agents, self._authenticator)
         self._running: contextlib.AsyncExitStack | None = None
         self._starting = asyncio.Lock()
+        self._stopped = False
 
     async def __aenter__(self) -> Self:
+        if self._running:
+            raise SetupError("the server is already running; enter it before its first use")
         await self._start(listen=True)
         return self
 
     async def __aexit__(self, *exception: object) -> None:
-        running, self._running = self._running, None
-        if running:
-            await running.aclose()
+        self._stopped = True
+        try:
+            if self._running:
+                await self._running.aclose()
+        finally:
+            self._running = None
 
     async def resume(self, task_id: str) -> None:
         """Calls the agent again for a paused task, as when its authorization has come."""
-        await self._start(listen=False)
+        await self._start_on_demand()
         await self._engine.resume(task_id)
 
     @property
@@ -131,13 +137,24 @@ class Server:
         token = self._authenticator.by_header and not settings.allow_anonymous
         print(banner(settings, names, store, self.url, self.grpc_address, token), flush=True)
 
+    async def _start_on_demand(self) -> None:
+        if not self._running:
+            if self._stopped:
+                raise Unavailable("the server has stopped")
+            await self._start(listen=False)
+        if asyncio.get_running_loop() is not self._loop:
+            raise SetupError(
+                "the server runs on another event loop. Enter `async with server` in the host's "
+                "lifespan, and in tests use `with TestClient(app)`."
+            )
+
     async def _start(self, listen: bool) -> None:
         async with self._starting:
             if self._running:
                 return
             async with contextlib.AsyncExitStack() as stack:
                 await self._start_parts(stack, listen)
-                self._running = stack.pop_all()
+                self._running, self._loop = stack.pop_all(), asyncio.get_running_loop()
 
     async def _start_parts(self, stack: contextlib.AsyncExitStack, listen: bool) -> None:
         settings = self.settings
@@ -219,8 +236,7 @@ class _AsgiApp:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         server = self._server
         if scope["type"] == "http":
-            if not server._running:
-                await server._start(listen=False)
+            await server._start_on_demand()
             await server._http(scope, receive, send)
         elif scope["type"] == "lifespan":
             await receive()

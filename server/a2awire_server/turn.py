@@ -39,13 +39,20 @@ def _also_from_threads(
         work = method(turn, *args, **kwargs)
         if threading.get_ident() == turn._thread:
             return work
+        done = asyncio.run_coroutine_threadsafe(work, turn._loop)
+        if asyncio._get_running_loop():  # the thread has a loop of its own, and will await
+            return _awaited(done)
         try:
-            result = asyncio.run_coroutine_threadsafe(work, turn._loop).result()
+            result = done.result()
         except concurrent.futures.CancelledError:
             raise asyncio.CancelledError from None
         return cast("Coroutine[Any, Any, T]", result)
 
     return call
+
+
+async def _awaited(done: concurrent.futures.Future[T]) -> T:
+    return await asyncio.wrap_future(done)
 
 
 class Turn:

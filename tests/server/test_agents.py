@@ -7,7 +7,7 @@ import threading
 import pytest
 
 from a2awire_protocol import File, Part
-from a2awire_server import InputRequired, SetupError, agent
+from a2awire_server import Failed, InputRequired, SetupError, agent
 from tests.support.wire import chunks_of, output_of, state_of, words_of
 
 
@@ -252,3 +252,49 @@ async def test_hanging_up_during_a_quick_reply_cancels_nothing(start):
     decide.set()
     assert await ran.get() == (await wire.send("go", messageId="m"))["id"]
     assert ran.empty()
+
+
+async def test_on_cancel_hears_of_an_answer_that_never_ran(serve, dial):
+    heard = asyncio.Queue()
+
+    @agent
+    async def booker(turn):
+        turn.state["hold"] = turn.text
+        if turn.text == "block":
+            await asyncio.Future()
+        raise InputRequired("Confirm?")
+
+    booker.on_cancel(lambda turn: loop.call_soon_threadsafe(heard.put_nowait, turn.state["hold"]))
+    loop, wire = asyncio.get_running_loop(), await dial(await serve(booker, max_running=1))
+    task = await wire.send("1A")
+    await wire.submit("block")
+    await wire.submit("yes", taskId=task["id"])
+    await wire.cancel(task["id"])
+    assert await heard.get() == "1A"
+
+
+async def test_a_cancel_that_escapes_a_quick_reply_fails_a_task(start):
+    desk = agent(lambda turn: None)
+
+    @desk.quick_reply
+    async def careless(turn):
+        raise asyncio.CancelledError
+
+    assert state_of(await (await start(desk)).send("go")) == "failed"
+
+
+async def test_what_a_beginner_plainly_meant(run):
+    def returning(turn):
+        yield "first "
+        return "last"
+
+    def own_loop(turn):
+        return asyncio.run(turn_helper(turn))
+
+    async def turn_helper(turn):
+        await turn.artifact("from a loop")
+
+    assert output_of(await run(returning)) == "first last"
+    assert output_of(await run(own_loop)) == "from a loop"
+    assert words_of(await run(lambda turn: InputRequired("which?"))) == "which?"
+    assert words_of(await run(lambda turn: Failed(OSError("no disk")))) == "no disk"

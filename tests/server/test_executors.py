@@ -149,3 +149,44 @@ def test_the_card_keeps_its_identity_and_loses_its_addresses(executor):
     card = from_executor(executor, CARD).card
     assert (card.name, card.version, card.skills[0].id) == ("travel", "2.1", "book")
     assert (list(card.default_input_modes), len(card.supported_interfaces)) == (["text/plain"], 0)
+
+
+class Lingerer(AgentExecutor):
+    """Pauses, and then goes on working when the test lets it."""
+
+    def __init__(self):
+        self.go, self.saved = asyncio.Event(), []
+
+    async def execute(self, context, event_queue):
+        updater = TaskUpdater(event_queue, context.task_id, context.context_id)
+        if context.current_task:
+            await updater.complete(updater.new_agent_message([Part(text=f"had {self.saved}")]))
+            return
+        await event_queue.enqueue_event(new_task_from_user_message(context.message))
+        text = context.get_user_input()
+        pause = updater.requires_auth if text == "auth" else updater.requires_input
+        await pause(updater.new_agent_message([Part(text="Which?")]))
+        await updater.add_artifact([Part(text="early ")])
+        await self.go.wait()
+        self.saved.append(text)
+        if text == "artifact":
+            await updater.add_artifact([Part(text="late")])
+
+    async def cancel(self, context, event_queue):
+        pass
+
+
+async def test_work_after_a_pause_loses_neither_the_question_nor_itself(start, monkeypatch):
+    monkeypatch.setattr(host, "LINGER_SECONDS", 0.01)
+    lingerer = Lingerer()
+    wire = await start(from_executor(lingerer, CARD))
+    saving, drawing = await wire.send("save"), await wire.send("artifact")
+    assert (words_of(saving), output_of(saving)) == ("Which?", "early ")
+    watching, signing_in = await wire.subscribe(drawing["id"]), await wire.stream("auth")
+    await signing_in.until("auth-required")
+    answer = await wire.stream("this one", taskId=saving["id"])
+
+    lingerer.go.set()
+    assert "'save'" in words_of((await answer.rest())[-1]["statusUpdate"])
+    assert chunks_of(await watching.until("input-required")) == ["late"]
+    assert state_of((await signing_in.rest())[-1]) == "auth-required"

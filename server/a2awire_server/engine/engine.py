@@ -18,7 +18,7 @@ from a2awire_protocol import (
 )
 from a2awire_protocol.fold import copy_task
 from a2awire_protocol.lifecycle import CANCELED, PAUSED, TERMINAL, WORKING
-from a2awire_server.agent import Agent, Function
+from a2awire_server.agent import Agent
 from a2awire_server.engine.intake import Intake, refusal_of
 from a2awire_server.engine.journal import Journal, not_found, out_of_reach
 from a2awire_server.engine.live import Attempt, LiveTask
@@ -41,7 +41,7 @@ class Engine:
     def __init__(self, store: Store, agents: Mapping[str, Agent]) -> None:
         self.store = store
         self.journal = Journal(store)
-        self.runner = Runner(store.settings, self.resume)
+        self.runner = Runner(store.settings, self.resume, self._tell_of_cancel)
         self.intake = Intake(self.journal, self.runner)
         self.open_streams = 0
         self._agents = agents
@@ -71,9 +71,9 @@ class Engine:
                     attempt.forced = self.store.shared
                 attempt.set_status(CANCELED)
                 attempt.stop_work()
-                if paused and (function := self._agents[owner.tenant].on_cancel_function):
+                if paused:
                     # On the commit and not in this call, which ends if its caller hangs up.
-                    attempt.committed().add_done_callback(partial(self._tell, function, live))
+                    attempt.committed().add_done_callback(partial(self._tell_if_stored, live))
                 await self.journal.await_claims(live)
             if live.state != CANCELED:
                 raise TaskNotCancelable(
@@ -84,8 +84,12 @@ class Engine:
         finally:
             self.journal.unpin(live)
 
-    def _tell(self, function: Function, live: LiveTask, cancel: "asyncio.Future[Outcome]") -> None:
+    def _tell_if_stored(self, live: LiveTask, cancel: "asyncio.Future[Outcome]") -> None:
         if cancel.result() is Outcome.STORED:
+            self._tell_of_cancel(live)
+
+    def _tell_of_cancel(self, live: LiveTask) -> None:
+        if function := self._agents[live.owner.tenant].on_cancel_function:
             self._recovery.tell_of_cancel(function, live)
 
     async def resume(self, task_id: str) -> None:

@@ -4,11 +4,12 @@ import asyncio
 import contextvars
 import inspect
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from contextlib import aclosing, closing
 from typing import Any
 
+from a2awire_server.endings import Ending
 from a2awire_server.engine.emitter import Emitter
 
 
@@ -31,6 +32,8 @@ async def emit_result(result: Any, emitter: Emitter) -> None:
                     await pause
     elif inspect.isgenerator(result):
         await _in_thread(_drain, result, emitter, asyncio.get_running_loop())
+    elif isinstance(result, Ending):
+        raise result  # returned, where it was plainly meant to be raised
     elif pause := emitter.output(result, last=True):
         await pause
 
@@ -40,8 +43,11 @@ def _drain(chunks: Any, emitter: Emitter, loop: asyncio.AbstractEventLoop) -> No
         if pause := emitter.output(chunk, last=False):
             await pause
 
+    def with_return_value() -> Iterator[Any]:
+        yield (yield from chunks)
+
     with closing(chunks):
-        for chunk in chunks:
+        for chunk in with_return_value():
             asyncio.run_coroutine_threadsafe(emit(chunk), loop).result()
 
 

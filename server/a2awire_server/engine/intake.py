@@ -203,7 +203,9 @@ class Intake:
                 content = await functions.call(quick_reply, job.turn)
             items = content if isinstance(content, tuple) else [content]
             reply = None if content is None else agent_message(*items)
-        except (Exception, SystemExit) as error:
+        except BaseException as error:  # also a cancel that was not ours
+            if self.closed and isinstance(error, asyncio.CancelledError):
+                raise
             return job._replace(function=_raiser(error))  # the task that it fails tells of it
         if reply is None:
             return job

@@ -96,7 +96,7 @@ class Attempt:
 
     __slots__ = (
         *("context_id", "forced", "live", "on_close", "on_open", "opened", "seq", "sent", "size"),
-        *("staged", "state", "submit", "suspended", "token", "work"),
+        *("staged", "started", "state", "submit", "suspended", "token", "work"),
     )
 
     def __init__(
@@ -110,6 +110,7 @@ class Attempt:
         self.state, self.seq, self.size = live.state, live.seq, live.size
         self.forced = False
         self.opened = False
+        self.started = False  # its function has been called
         self.suspended = False
         self.staged: Staged | None = None
         self.sent: Staged | None = None  # given to the store, and not known to be stored

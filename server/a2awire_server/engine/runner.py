@@ -10,12 +10,12 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 from a2awire_protocol import Message, TooMany
-from a2awire_protocol.lifecycle import COMPLETED, FAILED, SUBMITTED, WORKING
+from a2awire_protocol.lifecycle import CANCELED, COMPLETED, FAILED, SUBMITTED, WORKING
 from a2awire_server.agent import Function
 from a2awire_server.endings import Ending, Failed
 from a2awire_server.engine import functions
 from a2awire_server.engine.emitter import Emitter, Resume
-from a2awire_server.engine.live import Attempt
+from a2awire_server.engine.live import Attempt, LiveTask
 from a2awire_server.logs import current_task_id
 from a2awire_server.settings import Settings
 from a2awire_server.turn import Turn
@@ -34,7 +34,9 @@ class Job(NamedTuple):
 
 
 class Runner:
-    def __init__(self, settings: Settings, resume: Resume) -> None:
+    def __init__(
+        self, settings: Settings, resume: Resume, on_cancel: Callable[[LiveTask], None]
+    ) -> None:
         self.observe: Callable[[Attempt], AbstractContextManager[None]] | None = None
         self.running: set[asyncio.Task[None]] = set()
         self.queued: OrderedDict[Attempt, tuple[Job, contextvars.Context]] = OrderedDict()
@@ -43,6 +45,7 @@ class Runner:
         self.aside: set[asyncio.Task[Any]] = set()  # agents' code that belongs to no turn
         self._settings = settings
         self._resume = resume
+        self._on_cancel = on_cancel
         self._load = 0
         self._load_bytes = 0
 
@@ -90,6 +93,10 @@ class Runner:
 
         def on_close() -> None:
             self.queued.pop(attempt, None)
+            # Answered, and then canceled before its function could see either.
+            continues = attempt.opened and job.emitter.memo.checkpoint > 1
+            if continues and not attempt.started and attempt.live.state == CANCELED:
+                self._on_cancel(attempt.live)
             self._release(job.size)
             job.emitter.finish()
 
@@ -117,6 +124,7 @@ class Runner:
             await self._run(attempt, job)
 
     async def _run(self, attempt: Attempt, job: Job) -> None:
+        attempt.started = True
         current_task_id.set(attempt.live.id)
         if attempt.state == SUBMITTED:
             attempt.set_status(WORKING)

@@ -12,6 +12,7 @@ from a2a.types import a2a_pb2 as theirs
 from google.protobuf.message import Message as ProtoMessage
 
 import a2awire_protocol as ours
+from a2awire_protocol import lifecycle
 from a2awire_server.call import Caller
 from a2awire_server.turn import Turn
 
@@ -69,10 +70,15 @@ class Execution(EventQueue):
         self.is_first = task is None
         self.context = request_context(turn, task)
         self.stored = asyncio.Event()
+        self.pause: ours.TaskStatus | None = None  # its last status, if that was a pause
         self.over = False  # it has given its last event
         self._updates: asyncio.Queue[Update | BaseException | None] = asyncio.Queue(_QUEUED_EVENTS)
         self._peeked: list[Update | BaseException | None] = []
         self.work = asyncio.create_task(self._execute(executor))
+
+    @property
+    def awaits_authorization(self) -> bool:
+        return self.pause is not None and self.pause.state == lifecycle.AUTH_REQUIRED
 
     async def _execute(self, executor: AgentExecutor) -> None:
         failure = None

@@ -1,6 +1,7 @@
 """Plays an executor's events into turns."""
 
 import asyncio
+import contextlib
 import logging
 from collections.abc import Coroutine
 from typing import Any
@@ -14,7 +15,7 @@ from a2awire_protocol import lifecycle
 from a2awire_protocol.validation import validate
 from a2awire_protocol.values import from_struct
 from a2awire_server import endings
-from a2awire_server.sdk.execution import Execution, IgnoredEvents, request_context
+from a2awire_server.sdk.execution import Execution, IgnoredEvents, Update, request_context
 from a2awire_server.turn import Turn
 
 log = logging.getLogger("a2awire.agent")
@@ -22,6 +23,7 @@ log = logging.getLogger("a2awire.agent")
 # An executor that is still there this long after it paused its task is waiting out of band.
 LINGER_SECONDS = 0.5
 _CANCEL_HOOK_SECONDS = 5
+_WIND_UP_SECONDS = 10
 
 
 class _Canceled(endings.Ending):
@@ -64,9 +66,9 @@ class Host:
         return first
 
     async def run(self, turn: Turn) -> None:
-        execution = self._begun.pop(turn, None) or self._attach(turn, self._execution_for(turn))
+        execution = self._begun.pop(turn, None) or self._attach(turn, await self._execution(turn))
         execution.stored.set()
-        while (update := await execution.take()) is not None:
+        while (update := await self._next(turn, execution)) is not None:
             if isinstance(update, BaseException):
                 execution.let_go()
                 # Its own error types are written for the caller to read.
@@ -80,59 +82,48 @@ class Host:
             elif isinstance(update, ours.TaskStatusUpdateEvent) or execution.is_first:
                 for artifact in getattr(update, "artifacts", ()):
                     await _emit_artifact(turn, ours.TaskArtifactUpdateEvent(artifact=artifact))
-                await self._report(turn, execution, update)
+                await _report(turn, execution, update)
             execution.is_first = False
         execution.let_go()
+        if execution.pause:
+            raise _ending(execution.pause)
 
-    def _execution_for(self, turn: Turn) -> Execution:
+    async def _next(self, turn: Turn, execution: Execution) -> Update | BaseException | None:
+        """A pause waits for `execute` to return, but not for long."""
+        pause = execution.pause
+        if pause is None:
+            return await execution.take()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(LINGER_SECONDS):
+                return await execution.take()
+        watcher = self._keep(self._resume_at_next_event(turn, execution))
+        self._lingering[turn.message.task_id] = execution, watcher
+        if execution.awaits_authorization:
+            raise endings.AuthRequired(*_words(pause), out_of_band=True)
+        raise _ending(pause)
+
+    async def _execution(self, turn: Turn) -> Execution:
         if lingering := self._lingering.pop(turn.message.task_id, None):
             execution, watcher = lingering
             if not turn._call.binding:  # no caller's message started this turn
                 return execution
             watcher.cancel()
             execution.let_go()
-            execution.work.cancel()
+            try:
+                if not execution.awaits_authorization:  # so it may be saving what the answer needs
+                    await asyncio.wait([execution.work], timeout=_WIND_UP_SECONDS)
+            finally:
+                execution.work.cancel()
         task = turn.task
         is_new = len(task.history) == 1 and not task.artifacts
         return Execution(self._executor, turn, None if is_new else task)
 
-    async def _report(
-        self, turn: Turn, execution: Execution, update: ours.Task | ours.TaskStatusUpdateEvent
-    ) -> None:
-        state = update.status.state
-        said = [update.status.message] if update.status.message.parts else []
-        metadata = from_struct(update.metadata)
-        if state not in _ENDINGS:
-            if said or metadata:
-                await turn.progress(*said, metadata=metadata)
-            return
-        if metadata:
-            await turn.progress(metadata=metadata)
-        if state in lifecycle.PAUSED:
-            try:
-                # Until `execute` returns, so that an answer never finds it still running.
-                following = await asyncio.wait_for(execution.peek(), LINGER_SECONDS)
-            except TimeoutError:
-                watcher = self._keep(self._resume_at_next_event(turn, execution))
-                self._lingering[turn.message.task_id] = execution, watcher
-                if state == lifecycle.AUTH_REQUIRED:
-                    raise endings.AuthRequired(*said, out_of_band=True) from None
-                raise endings.InputRequired(*said) from None
-            while isinstance(following, ours.TaskArtifactUpdateEvent):
-                await _emit_artifact(turn, following)
-                await execution.take()
-                following = await execution.peek()
-            if following is not None:  # it went on by itself, so nothing paused
-                await turn.progress(*said)
-                return
-        execution.let_go()
-        raise _ENDINGS[state](*said)
-
     async def _resume_at_next_event(self, turn: Turn, execution: Execution) -> None:
-        task_id = turn.message.task_id
+        task_id, resume = turn.message.task_id, turn._emitter.resume
         try:
-            if await execution.peek() is not None and turn._emitter.resume:
-                await turn._emitter.resume(task_id)
+            # If it returns from such a wait, the task pauses anew, which ends the open streams.
+            if resume and (await execution.peek() is not None or execution.awaits_authorization):
+                await resume(task_id)
                 return
         except ours.A2AError as error:
             log.warning("task %s cannot go on from its pause: %s", task_id, error)
@@ -163,6 +154,27 @@ class Host:
                 await self._executor.cancel(context, IgnoredEvents())
         except Exception as error:  # many raise to say that they have nothing to do
             log.info("the executor's cancel hook raised %s", type(error).__name__)
+
+
+def _words(status: ours.TaskStatus) -> list[ours.Message]:
+    return [status.message] if status.message.parts else []
+
+
+def _ending(status: ours.TaskStatus) -> endings.Ending:
+    return _ENDINGS[status.state](*_words(status))
+
+
+async def _report(
+    turn: Turn, execution: Execution, update: ours.Task | ours.TaskStatusUpdateEvent
+) -> None:
+    status, metadata = update.status, from_struct(update.metadata)
+    note = [] if status.state in _ENDINGS else _words(status)
+    if note or metadata:
+        await turn.progress(*note, metadata=metadata)
+    execution.pause = status if status.state in lifecycle.PAUSED else None
+    if status.state in lifecycle.TERMINAL:
+        execution.let_go()
+        raise _ending(status)
 
 
 async def _emit_artifact(turn: Turn, update: ours.TaskArtifactUpdateEvent) -> None:
