@@ -44,7 +44,7 @@ async def task_size(lab, options):
                     run_round,
                     functools.partial(work, calling, size * scale),
                     server.cpu_seconds,
-                    calls=10 // scale,
+                    calls=3 if scale == 1 else 1,
                     concurrency=1,
                 )
                 for scale in (1, 10)
