@@ -252,3 +252,10 @@ async def test_a_0_3_caller_gets_whole_tasks_in_its_own_form(serve, store, recei
     assert heard == [("task", state) for state in ("submitted", "working", "completed")]
     assert webhook.accepted[-1].body == task
     assert webhook.accepted[-1].headers["content-type"] == "application/json"
+
+
+async def test_a_config_that_comes_with_every_turn_is_added_once(open_wire, receiver):
+    hook, wire = await receiver(), await open_wire(max_push_configs=1)
+    task = await wire.send("ask", configuration=hooked(hook))
+    await wire.send("go", taskId=task["id"], configuration=hooked(hook))
+    assert states(await hook.until("completed")) == [*WHOLE[:2], "input-required", *WHOLE[1:]]

@@ -45,19 +45,14 @@ class PushConfigs:
 
     async def inline(self, request: SendMessageRequest, call: Call) -> Hook:
         """The hook to store together with a message."""
-        config, task_id = (
-            request.configuration.task_push_notification_config,
-            request.message.task_id,
-        )
-        config.id = config.id or request.message.message_id  # the same one for a repeated send
+        options = request.configuration
+        config = options.task_push_notification_config
+        # Clients attach one config to every send, and it must not be added again at each turn.
+        config.id = config.id or hashlib.sha256(config.url.encode()).hexdigest()[:32]
         hook = self._seal(config, call, "configuration.taskPushNotificationConfig.")
-        request.configuration.ClearField(
-            "task_push_notification_config"
-        )  # the agent sees no secret
-        if task_id:
-            others = [
-                other for other in await self._hooks(call.owner, task_id) if other.id != hook.id
-            ]
+        options.ClearField("task_push_notification_config")  # the agent sees no secret
+        if task_id := request.message.task_id:
+            others = {other.id for other in await self._hooks(call.owner, task_id)} - {hook.id}
             if len(others) >= self._limit:
                 raise self._too_many()
         return hook
