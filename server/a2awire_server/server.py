@@ -69,11 +69,11 @@ class Server:
         self._cards = Cards(self.settings, self._agents, self._authenticator)
         self._running: contextlib.AsyncExitStack | None = None
         self._starting = asyncio.Lock()
-        self._stopped = False
+        self._stopped = self._listens = False
 
     async def __aenter__(self) -> Self:
-        if self._running:
-            raise SetupError("the server is already running; enter it before its first use")
+        if self._running and not self._listens:
+            raise SetupError("the server has started without its ports; enter it before any use")
         await self._start(listen=True)
         return self
 
@@ -155,6 +155,7 @@ class Server:
             async with contextlib.AsyncExitStack() as stack:
                 await self._start_parts(stack, listen)
                 self._running, self._loop = stack.pop_all(), asyncio.get_running_loop()
+                self._listens = listen
 
     async def _start_parts(self, stack: contextlib.AsyncExitStack, listen: bool) -> None:
         settings = self.settings

@@ -30,7 +30,17 @@ class _Canceled(endings.Ending):
     state = lifecycle.CANCELED
 
 
-_ENDINGS = {kind.state: kind for kind in endings.Ending.__subclasses__()}
+_ENDINGS = {
+    kind.state: kind
+    for kind in (
+        endings.InputRequired,
+        endings.AuthRequired,
+        endings.Completed,
+        endings.Failed,
+        endings.Rejected,
+        _Canceled,
+    )
+}
 
 
 class Host:
