@@ -68,9 +68,11 @@ class Console:
         chooser = await opening.value
         await chooser.set_files({"name": name, "mimeType": media_type, "buffer": content})
 
-    async def sign_in(self, secret):
+    async def sign_in(self, secret, accepted=True):
         await self.page.get_by_label("Key or token").fill(secret)
         await self.page.get_by_label("Key or token").press("Enter")
+        if accepted:  # until the dialog closes, nothing typed reaches the page behind it
+            await expect(self.page.locator("#credentials")).to_be_hidden()
 
     async def download(self, button):
         async with self.page.expect_download() as starting:

@@ -69,7 +69,7 @@ async def test_each_caller_signs_in_and_sees_only_their_own(console, serve):
 
     page = console.page
     await console.open((await serve(personal, api_keys=KEYS)).url)
-    await console.sign_in("a-wrong-key")
+    await console.sign_in("a-wrong-key", accepted=False)
     await console.shows("#credentials-error", "The credentials are not valid")
     await console.sign_in(KEYS["ada"])
     await console.shows("#welcome", "Made for ada.")
