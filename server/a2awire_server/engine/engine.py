@@ -17,7 +17,7 @@ from a2awire_protocol import (
     state_name,
 )
 from a2awire_protocol.fold import copy_task
-from a2awire_protocol.lifecycle import CANCELED, PAUSED, TERMINAL, WORKING
+from a2awire_protocol.lifecycle import CANCELED, PAUSED, RUNNING, TERMINAL, WORKING
 from a2awire_server.agent import Agent
 from a2awire_server.engine.intake import Intake, refusal_of
 from a2awire_server.engine.journal import Journal, not_found, out_of_reach
@@ -106,7 +106,7 @@ class Engine:
             if refusal := self.intake.refusal(0):
                 raise refusal
             memo = Memo.load(live.memo)
-            memo.checkpoint, memo.output, memo.reruns = live.seq, "", 0
+            memo.begin_turn(live.seq)
             attempt = self.journal.begin(live)
             attempt.set_status(WORKING)
             self._recovery.rerun(attempt, self._agents[owner.tenant], memo)
@@ -119,7 +119,7 @@ class Engine:
             self.journal.unpin(live)
 
     async def wait(self, live: LiveTask) -> None:
-        if self._stopped and live.state not in TERMINAL | PAUSED:
+        if self._stopped and live.state in RUNNING:
             raise out_of_reach(live, "the server is shutting down")
         await live.settled()
 

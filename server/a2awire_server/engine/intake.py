@@ -134,7 +134,7 @@ class Intake:
         change.send_key, change.hook = send.key, send.hook
         if attempt.live.seq or send.call.extensions:
             memo.extensions = sorted(send.call.extensions)
-            memo.checkpoint, memo.output, memo.reruns = attempt.seq, "", 0
+            memo.begin_turn(attempt.seq)
             change.memo = memo.dump()
         self._runner.schedule(attempt, job)
         return attempt.committed()

@@ -20,6 +20,10 @@ class Memo:
     def load(cls, stored: bytes | None) -> "Memo":
         return cls(**json.loads(stored)) if stored else cls()
 
+    def begin_turn(self, checkpoint: int) -> None:
+        """Forgets what belonged to the turn before."""
+        self.checkpoint, self.output, self.reruns = checkpoint, "", 0
+
     def dump(self) -> bytes:
         try:
             stored = json.dumps(vars(self), allow_nan=False, separators=(",", ":"))
