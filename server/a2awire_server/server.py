@@ -18,7 +18,7 @@ from a2awire_protocol import SecurityScheme, Unavailable
 from a2awire_server import telemetry
 from a2awire_server.agent import Agent, slug
 from a2awire_server.banner import banner
-from a2awire_server.bindings.exchange import Receive, Scope, Send
+from a2awire_server.bindings.asgi import AsgiExchange, Receive, Scope, Send
 from a2awire_server.bindings.grpc import GrpcListener
 from a2awire_server.bindings.http import RESERVED_NAMES, HttpApp
 from a2awire_server.bindings.http_listener import HttpListener, tls_context
@@ -214,7 +214,7 @@ class Server:
             self._cards.grpc_port, self.grpc_address = port, join_address(host, port)
             self._cards.document.cache_clear()
         if http_socket:
-            http_listener = HttpListener(settings, self._http, self._tls)
+            http_listener = HttpListener(settings, self._http.handle, self._tls)
             await http_listener.start(http_socket)
             stack.push_async_callback(http_listener.stop)
 
@@ -238,7 +238,8 @@ class _AsgiApp:
         server = self._server
         if scope["type"] == "http":
             await server._start_on_demand()
-            await server._http(scope, receive, send)
+            with contextlib.closing(AsgiExchange(scope, receive, send)) as exchange:
+                await server._http.handle(exchange)
         elif scope["type"] == "lifespan":
             await receive()
             try:

@@ -1,18 +1,16 @@
 """Where the console is served, and whom it lets see what."""
 
-import asyncio
 import base64
-import socket
 
 import aiohttp
 import pytest
-import uvicorn
 from fastapi import FastAPI
 from playwright.async_api import expect
 
 from a2awire_protocol import APIKeySecurityScheme, HTTPAuthSecurityScheme, SecurityScheme
 from a2awire_server import Server, agent
 from tests.console.agents import parrot
+from tests.support.hosting import hosted
 
 pytestmark = pytest.mark.asyncio(loop_scope="session")
 
@@ -167,13 +165,7 @@ async def test_a_tenant_under_a_mount_prefix(console, exits):
     host = FastAPI()
     host.mount("/agents/v1", server.app)
     await exits.enter_async_context(server)
-    listening = exits.enter_context(socket.create_server(("127.0.0.1", 0)))
-    config = uvicorn.Config(host, log_config=None, lifespan="off", ws="none")
-    web = uvicorn.Server(config)
-    serving = asyncio.create_task(web.serve([listening]))
-    exits.push_async_callback(asyncio.wait, [serving])
-    exits.callback(setattr, web, "should_exit", True)
-    prefix = f"http://127.0.0.1:{listening.getsockname()[1]}/agents/v1"
+    prefix = f"{await exits.enter_async_context(hosted(host))}/agents/v1"
 
     await console.open(prefix)
     await console.shows("#page-error", "under its tenant")

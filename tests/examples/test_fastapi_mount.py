@@ -1,4 +1,3 @@
-import asyncio
 import base64
 import hashlib
 import socket
@@ -6,13 +5,13 @@ from types import SimpleNamespace
 
 import aiohttp
 import pytest
-import uvicorn
 from aiohttp import web
 from aiohttp.test_utils import TestServer as WebServer
 from yarl import URL
 
 from a2awire_client import connect
 from a2awire_protocol import lifecycle, to_json
+from tests.support.hosting import hosted
 
 
 def provider_app():
@@ -49,16 +48,6 @@ def provider_app():
     return app
 
 
-class Service(uvicorn.Server):
-    def __init__(self, app):
-        super().__init__(uvicorn.Config(app, log_config=None, ws="none"))
-        self.up = asyncio.Event()
-
-    async def startup(self, sockets=None):
-        await super().startup(sockets)
-        self.up.set()
-
-
 @pytest.fixture
 async def service(example):
     async with WebServer(provider_app()) as provider:
@@ -71,13 +60,8 @@ async def service(example):
             OAUTH_CLIENT_SECRET="secret",
             OAUTH_CALLBACK=str(url / "oauth/callback"),
         )
-        server = Service(module.app)
-        serving = asyncio.create_task(server.serve([listener]))
-        await server.up.wait()
-        async with connect(str(url / "agent")) as remote:
+        async with hosted(module.app, listener), connect(str(url / "agent")) as remote:
             yield SimpleNamespace(remote=remote, callback=url / "oauth/callback", module=module)
-        server.should_exit = True
-        await serving
 
 
 def link_in(question):

@@ -10,7 +10,7 @@ import pytest
 
 from a2awire_protocol.routes import METHODS
 from a2awire_server import agent
-from a2awire_server.bindings import http_listener
+from a2awire_server.bindings import http_connection
 from a2awire_server.settings import MAX_HEADER_BYTES, MIB
 from tests.support.wire import output_of, refusal
 from tests.wire.raw import Connection, ask, head, mirror, post, sending
@@ -107,7 +107,7 @@ async def test_a_stranger_is_refused_before_its_request_is_read(serve):
 
 
 async def test_a_refused_caller_cannot_keep_its_connection_for_ever(serve, monkeypatch):
-    monkeypatch.setattr(http_listener, "_IDLE_SECONDS", 0.2)
+    monkeypatch.setattr(http_connection, "IDLE_SECONDS", 0.2)
     server = await serve(mirror, api_keys="alice:key", request_timeout="1d")
     async with Connection(server) as connection:
         assert (await connection.ask(post("/", b"{}")[:-1])).status == 401
@@ -179,7 +179,7 @@ async def test_small_writes_are_not_held_back(serve, monkeypatch):
         delays_off.append(bool(accepted.getsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY)))
         original(self, data)
 
-    original = http_listener._Connection.data_received
-    monkeypatch.setattr(http_listener._Connection, "data_received", data_received)
+    original = http_connection.Connection.data_received
+    monkeypatch.setattr(http_connection.Connection, "data_received", data_received)
     await ask(await serve(mirror), head("GET", "/healthz"))
     assert delays_off == [True]

@@ -1,68 +1,58 @@
-"""One HTTP request and its response, over ASGI."""
+"""One HTTP request and its response, whether our own port carries them or a host's ASGI server."""
 
 import math
-from collections.abc import Awaitable, Callable, MutableMapping
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
-from urllib.parse import quote
 
 import orjson
 
 from a2awire_protocol import A2AError, PermissionDenied, TooLarge, TooMany, Unauthenticated
-from a2awire_server.call import joined_headers
 from a2awire_server.security.authentication import challenge
 from a2awire_server.settings import Settings
 
-Scope = MutableMapping[str, Any]
-Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
-Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
-
-
-# The key in a scope under which our own listener puts a verified client certificate.
-CERTIFICATE = "a2awire.client_certificate"
+_CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 class Disconnected(Exception):
     """The caller hung up before its request was whole."""
 
 
-class Exchange:
-    __slots__ = ("headers", "path", "prefix", "receive", "reply_headers", "scope", "send", "verb")
+class Exchange(ABC):
+    """What is written after the caller has hung up is dropped."""
 
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        self.scope, self.receive, self.send = scope, receive, send
-        self.verb: str = scope["method"]
-        self.reply_headers: list[tuple[bytes, bytes]] = []
-        self.headers = joined_headers(
-            [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
-        )
-        # Still escaped, or an id that holds a slash would pass for two segments.
-        raw = scope.get("raw_path")
-        path: str = raw.decode("latin-1").partition("?")[0] if raw else quote(scope["path"], "/:")
-        self.prefix = ""  # where the app is mounted
-        if root := scope.get("root_path", "").rstrip("/"):
-            self.prefix = quote(root)
-            if f"{scope['path']}/".startswith(f"{root}/"):
-                path = "/" + "/".join(path.split("/")[root.count("/") + 1 :])
-        self.path = path
+    verb: str
+    path: str  # still escaped, or an id that holds a slash would pass for two segments
+    query: str
+    headers: dict[str, str]  # names in lower case
+    peer: str  # the caller's address
+    scheme: str
+    address: str  # the host and port that took the request
+    prefix = ""  # where the app is mounted
+    certificate: bytes | None = None  # the client's, verified, in DER
+    reply_headers: list[tuple[bytes, bytes]]
 
-    @property
-    def query(self) -> str:
-        raw: bytes = self.scope.get("query_string", b"")
-        return raw.decode(errors="replace")
+    @abstractmethod
+    async def receive(self) -> tuple[bytes, bool]:
+        """The next piece of the body, and whether more follows. Raises Disconnected."""
+
+    @abstractmethod
+    async def respond(self, status: int, content_type: bytes, body: bytes) -> None:
+        """Sends a whole response."""
+
+    @abstractmethod
+    async def start_stream(self, content_type: bytes, on_hang_up: Callable[[], None]) -> None:
+        """Sends the head of a response whose body comes by `write`."""
+
+    @abstractmethod
+    async def write(self, piece: bytes, last: bool = False) -> None:
+        """Waits while the caller is behind."""
 
     def add_header(self, name: str, value: str) -> None:
+        if _CONTROL_CHARACTER.search(value):
+            raise ValueError(f"the {name} header would hold a control character")
         self.reply_headers.append((name.encode(), value.encode("latin-1")))
-
-    async def start(self, status: int, content_type: bytes) -> None:
-        self.reply_headers.append((b"content-type", content_type))
-        await self.send(
-            {"type": "http.response.start", "status": status, "headers": self.reply_headers}
-        )
-
-    async def respond(self, status: int, content_type: bytes, body: bytes) -> None:
-        self.reply_headers.append((b"content-length", b"%d" % len(body)))
-        await self.start(status, content_type)
-        await self.send({"type": "http.response.body", "body": body})
 
     async def refuse(self, error: A2AError, status: int, content_type: bytes, body: Any) -> None:
         if error.retry_after is not None:
@@ -83,20 +73,17 @@ class BodyReader:
         declared = exchange.headers.get("content-length", "")
         if declared.isdecimal() and (len(declared) > 18 or int(declared) > self._limit):
             raise self._too_large()
-        chunks, size = [], 0
+        pieces, size = [], 0
         try:
             while True:
-                message = await exchange.receive()
-                if message["type"] != "http.request":
-                    raise Disconnected
-                chunk = message.get("body", b"")
-                chunks.append(chunk)
-                size += len(chunk)
-                self._budget -= len(chunk)
+                piece, more = await exchange.receive()
+                pieces.append(piece)
+                size += len(piece)
+                self._budget -= len(piece)
                 if size > self._limit:
                     raise self._too_large()
-                if not message.get("more_body"):
-                    return b"".join(chunks)
+                if not more:
+                    return b"".join(pieces)
                 if self._budget < 0:
                     raise TooMany("the server is receiving all that it can hold", retry_after=1)
         finally:

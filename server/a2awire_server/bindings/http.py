@@ -1,4 +1,4 @@
-"""The ASGI app: sorts a request to a page, to JSON-RPC or to HTTP+JSON."""
+"""Sorts a request to a page, to JSON-RPC or to HTTP+JSON."""
 
 import re
 from collections.abc import Awaitable, Callable, Collection
@@ -9,7 +9,7 @@ import orjson
 from a2awire_protocol import GetTaskRequest, MethodNotFound, names
 from a2awire_protocol.routes import METHODS
 from a2awire_server import console
-from a2awire_server.bindings.exchange import CERTIFICATE, Exchange, Receive, Scope, Send
+from a2awire_server.bindings.exchange import Exchange
 from a2awire_server.bindings.openapi import openapi_document
 from a2awire_server.bindings.origins import Origins, answer_preflight
 from a2awire_server.bindings.transcoding import JSON, Transcoder, refuse_http
@@ -74,8 +74,7 @@ class HttpApp:
 
         self._pages["/console/timeline"] = timeline
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        exchange = Exchange(scope, receive, send)
+    async def handle(self, exchange: Exchange) -> None:
         verb, path = exchange.verb, exchange.path
         try:
             if path in ("/healthz", "/readyz"):  # a probe comes by any name, and learns nothing
@@ -92,7 +91,7 @@ class HttpApp:
                 if verb == "OPTIONS":
                     await answer_preflight(exchange)
                     return
-            call = Call(names.REST, exchange.headers, peer, scope.get(CERTIFICATE), base_url)
+            call = Call(names.REST, exchange.headers, peer, exchange.certificate, base_url)
             if verb in ("GET", "HEAD") and await self._serve_page(exchange, call):
                 return
         except Exception as error:
@@ -136,11 +135,7 @@ class HttpApp:
             unchanged = etag in known or known == "*"
         else:
             unchanged = exchange.headers.get("if-modified-since") == modified
-        if unchanged:
-            await exchange.start(304, JSON)
-            await exchange.send({"type": "http.response.body"})
-        else:
-            await exchange.respond(200, JSON, body)
+        await exchange.respond(304 if unchanged else 200, JSON, b"" if unchanged else body)
 
     async def _openapi(self, exchange: Exchange, call: Call, tenant: str) -> None:
         self._require_agent(tenant)

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from a2awire_protocol import InvalidArgument, PermissionDenied, names
 from a2awire_protocol.errors import quoted
 from a2awire_server.bindings.exchange import Exchange
-from a2awire_server.settings import Settings, is_loopback, join_address
+from a2awire_server.settings import Settings, is_loopback
 
 _HOST = re.compile(r"([\w.-]+|\[[0-9a-f:.]+\])(:\d{1,5})?", re.ASCII)
 _PREFIX = re.compile(r"(/[\w.~%-]+)*", re.ASCII)
@@ -24,11 +24,10 @@ class Origins:
 
     def locate(self, exchange: Exchange) -> tuple[str, str]:
         """The caller's address, and this server's URL as the caller knows it."""
-        scope, headers = exchange.scope, exchange.headers
-        peer = client[0] if (client := scope.get("client")) else ""
-        scheme, prefix = scope.get("scheme", "http"), exchange.prefix
-        host = headers.get("host") or join_address(*scope.get("server") or ("localhost", 80))
-        if self._is_proxy(peer):
+        headers, peer = exchange.headers, exchange.peer
+        scheme, prefix = exchange.scheme, exchange.prefix
+        host = headers.get("host") or exchange.address
+        if self._settings.trusted_proxy and self._is_proxy(peer):
             peer = self._behind_proxies(headers.get("x-forwarded-for", "")) or peer
             scheme = "https" if _nearest(headers, "x-forwarded-proto") == "https" else scheme
             host = _nearest(headers, "x-forwarded-host") or host
@@ -56,8 +55,7 @@ class Origins:
         return found[0]
 
     def _is_proxy(self, peer: str) -> bool:
-        proxies = self._settings.trusted_proxy
-        address = _address(peer) if proxies else None
+        address, proxies = _address(peer), self._settings.trusted_proxy
         return address is not None and any(address in network for network in proxies)
 
     def _behind_proxies(self, chain: str) -> str:

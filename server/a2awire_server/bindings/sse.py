@@ -23,31 +23,22 @@ async def write_events(
     loop = asyncio.get_running_loop()
     timer: asyncio.TimerHandle
 
-    async def close_on_hang_up() -> None:
-        while (await exchange.receive())["type"] != "http.disconnect":
-            pass
-        stream.close()
-
     def tick() -> None:
         nonlocal timer
         timer = loop.call_later(keepalive, tick)
         stream.wake()
 
-    watcher, timer = loop.create_task(close_on_hang_up()), loop.call_later(keepalive, tick)
+    timer = loop.call_later(keepalive, tick)
     last = b""
     try:
         exchange.reply_headers += _HEADERS
-        await exchange.start(200, b"text/event-stream")
+        await exchange.start_stream(b"text/event-stream", stream.close)
         while (events := await stream.take()) is not None:
             lines = b"".join([b"data: %b\n\n" % encode(event) for event in events])
-            body = lines or b": keep-alive\n\n"
-            await exchange.send({"type": "http.response.body", "body": body, "more_body": True})
-    except OSError:
-        return  # how some ASGI servers say that the caller hung up
+            await exchange.write(lines or b": keep-alive\n\n")
     except Exception as error:
         last = b"event: error\ndata: %b\n\n" % orjson.dumps(describe(as_a2a_error(error)))
     finally:
-        watcher.cancel()
         timer.cancel()
         stream.close()
-    await exchange.send({"type": "http.response.body", "body": last})
+    await exchange.write(last, last=True)

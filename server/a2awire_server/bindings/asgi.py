@@ -1,0 +1,79 @@
+"""An exchange over ASGI, for an app that is mounted in a host."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable, MutableMapping
+from typing import Any
+from urllib.parse import quote
+
+from a2awire_server.bindings.exchange import Disconnected, Exchange
+from a2awire_server.call import joined_headers
+from a2awire_server.settings import join_address
+
+Scope = MutableMapping[str, Any]
+Receive = Callable[[], Awaitable[MutableMapping[str, Any]]]
+Send = Callable[[MutableMapping[str, Any]], Awaitable[None]]
+
+
+class AsgiExchange(Exchange):
+    """Must be closed."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self._receive, self._send = receive, send
+        self._watcher: asyncio.Task[None] | None = None
+        self._on_hang_up: Callable[[], None] = lambda: None
+        self.verb = scope["method"]
+        raw = scope.get("raw_path")
+        self.path = raw.decode("latin-1").partition("?")[0] if raw else quote(scope["path"], "/:")
+        if root := scope.get("root_path", "").rstrip("/"):
+            self.prefix = quote(root)
+            if f"{scope['path']}/".startswith(f"{root}/"):
+                self.path = "/" + "/".join(self.path.split("/")[root.count("/") + 1 :])
+        self.query = scope.get("query_string", b"").decode(errors="replace")
+        self.headers = joined_headers(
+            [(name.decode("latin-1"), value.decode("latin-1")) for name, value in scope["headers"]]
+        )
+        self.peer = client[0] if (client := scope.get("client")) else ""
+        self.scheme = scope.get("scheme", "http")
+        self.address = join_address(*scope.get("server") or ("localhost", 80))
+        self.reply_headers = []
+
+    async def receive(self) -> tuple[bytes, bool]:
+        message = await self._receive()
+        if message["type"] != "http.request":
+            raise Disconnected
+        return message.get("body", b""), message.get("more_body", False)
+
+    async def respond(self, status: int, content_type: bytes, body: bytes) -> None:
+        if status != 304:  # whose length would be that of the cached page
+            self.reply_headers.append((b"content-length", b"%d" % len(body)))
+        await self._start(status, content_type)
+        await self.write(body, last=True)
+
+    async def start_stream(self, content_type: bytes, on_hang_up: Callable[[], None]) -> None:
+        self._on_hang_up = on_hang_up
+        self._watcher = asyncio.create_task(self._watch())
+        await self._start(200, content_type)
+
+    async def write(self, piece: bytes, last: bool = False) -> None:
+        await self._deliver({"type": "http.response.body", "body": piece, "more_body": not last})
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.cancel()
+
+    async def _start(self, status: int, content_type: bytes) -> None:
+        headers = [*self.reply_headers, (b"content-type", content_type)]
+        await self._deliver({"type": "http.response.start", "status": status, "headers": headers})
+
+    async def _deliver(self, message: dict[str, Any]) -> None:
+        try:
+            await self._send(message)
+        except OSError:  # how some ASGI servers say that the caller hung up
+            self._on_hang_up()
+
+    async def _watch(self) -> None:
+        with contextlib.suppress(Disconnected):
+            while True:
+                await self.receive()
+        self._on_hang_up()
