@@ -8,7 +8,7 @@ from a2awire_client.errors import ConnectionLost, DeadlineExceeded, Unreachable
 from a2awire_client.link import Link
 from a2awire_client.results import Update
 from a2awire_client.retries import Backoff, is_transient
-from a2awire_client.transcript import Transcript
+from a2awire_client.transcript import Transcript, checked_task
 from a2awire_client.transport import Call, Events
 from a2awire_protocol import (
     A2AError,
@@ -18,7 +18,6 @@ from a2awire_protocol import (
     SendMessageResponse,
     StreamResponse,
     SubscribeToTaskRequest,
-    Task,
     TaskStatus,
     lifecycle,
     names,
@@ -35,12 +34,6 @@ def answer_of(response: SendMessageResponse) -> StreamResponse:
     if response.HasField("message"):
         return StreamResponse(message=response.message)
     return StreamResponse(task=checked_task(response.task))
-
-
-def checked_task(task: Task) -> Task:
-    if not task.id:
-        raise InvalidAgentResponse("the agent's answer is neither a task nor a message")
-    return task
 
 
 def started_task(error: A2AError, request: SendMessageRequest) -> str:

@@ -11,12 +11,13 @@ import a2awire_protocol as a2a
 from a2awire_client import discovery
 from a2awire_client.discovery import FoundCard, Target
 from a2awire_client.errors import DeadlineExceeded
-from a2awire_client.following import SETTLED, Follower, Updates, checked_task, started_task
+from a2awire_client.following import SETTLED, Follower, Updates, started_task
 from a2awire_client.interfaces import Interface
 from a2awire_client.link import Link
 from a2awire_client.messages import MessageOptions, send_request
 from a2awire_client.options import Options
 from a2awire_client.results import Result
+from a2awire_client.transcript import checked_task
 from a2awire_client.trust import Trust
 from a2awire_client.web import Web
 from a2awire_protocol import cards, lifecycle

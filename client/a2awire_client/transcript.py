@@ -3,6 +3,7 @@
 from a2awire_client.results import Update, closing_words
 from a2awire_protocol import (
     Artifact,
+    InvalidAgentResponse,
     StreamResponse,
     Task,
     TaskArtifactUpdateEvent,
@@ -10,6 +11,12 @@ from a2awire_protocol import (
     lifecycle,
     text_of,
 )
+
+
+def checked_task(task: Task) -> Task:
+    if not task.id:
+        raise InvalidAgentResponse("the agent's answer is neither a task nor a message")
+    return task
 
 
 class Transcript:
@@ -27,13 +34,13 @@ class Transcript:
 
     def skip(self, task: Task) -> None:
         """Starts from a task whose text the caller already has."""
-        self._fold = TaskFold()
         self._fold.apply(StreamResponse(task=task))
 
     def add(self, event: StreamResponse) -> Update:
         kind, self._replaced = event.WhichOneof("payload"), False
         was_completed = self.task.status.state == lifecycle.COMPLETED
         if kind == "task":
+            checked_task(event.task)
             before = self._fold
             # A new fold, because protobuf frees a message's old contents only with the message.
             self._fold = TaskFold()
@@ -53,9 +60,9 @@ class Transcript:
             task.id, task.context_id = update.task_id, update.context_id
         if not task.artifacts and not was_completed and kind != "message":
             text = text_of(closing_words(task))
-        if not task.id:
+        if kind == "message" and not task.id:
             return Update(event, text, None, lifecycle.COMPLETED)
-        return Update(event, text, task, task.status.state, self._replaced)
+        return Update(event, text, checked_task(task), task.status.state, self._replaced)
 
     def _add_chunk(self, event: StreamResponse, update: TaskArtifactUpdateEvent) -> str:
         key = update.artifact.artifact_id

@@ -5,7 +5,15 @@ import asyncio
 import pytest
 
 from a2awire_client import ConnectionLost, DeadlineExceeded, TaskFailed, connect
-from a2awire_protocol import Internal, TaskNotFound, TooMany, Unavailable, errors, lifecycle
+from a2awire_protocol import (
+    Internal,
+    InvalidAgentResponse,
+    TaskNotFound,
+    TooMany,
+    Unavailable,
+    errors,
+    lifecycle,
+)
 from a2awire_protocol.names import OUT_OF_BAND
 from tests.client.scripted import (
     GET,
@@ -101,6 +109,14 @@ async def test_a_lasting_error_in_mid_stream_is_raised(peer):
     peer.on(STREAM, sse(snapshot("working"), b"event: error\n", errors.to_http(Internal("broken"))))
     async with peer.connect() as remote:
         with pytest.raises(Internal, match="broken"):
+            await texts(remote.stream("go"))
+
+
+@pytest.mark.parametrize("kind", ["task", "statusUpdate"])
+async def test_a_stream_that_names_no_task_is_not_a_success(peer, kind):
+    peer.on(STREAM, sse({kind: {"status": {"state": "TASK_STATE_FAILED"}}}))
+    async with peer.connect() as remote:
+        with pytest.raises(InvalidAgentResponse, match="neither a task nor a message"):
             await texts(remote.stream("go"))
 
 
