@@ -136,7 +136,8 @@ class Remote:
             if not wait or task.status.state not in lifecycle.RUNNING:
                 return Result(task, None, call.activated)
             task_id = task.id  # some agents answer at once, whatever they are asked
-        return await _last(Follower(link, SETTLED, task_id, headers, extensions).follow())
+        result = await _last(Follower(link, SETTLED, task_id, headers, extensions).follow())
+        return Result(result.task, result.message, call.activated)
 
     def stream(
         self,

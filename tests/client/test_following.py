@@ -200,11 +200,12 @@ async def test_a_stream_that_breaks_at_an_out_of_band_pause_is_resumed(peer):
         assert [update.question async for update in remote.stream("go")] == ["Send a token"]
 
 
-async def test_a_send_that_is_answered_early_still_waits(peer):
-    peer.on(SEND, snapshot("working"))
+async def test_a_send_that_is_answered_early_still_waits_and_keeps_its_extensions(peer):
+    peer.on(SEND, respond(body=snapshot("working"), a2a_extensions="urn:x"))
     peer.on(SUBSCRIBE, sse(snapshot("working"), chunk("late"), status("completed")))
     async with peer.connect() as remote:
-        assert (await remote.send("go")).text == "late"
+        result = await remote.send("go", extensions=["urn:x"])
+    assert (result.text, result.extensions) == ("late", ["urn:x"])
 
 
 async def test_a_send_cut_off_by_a_drain_follows_its_task(peer):
