@@ -23,7 +23,7 @@ class Credentials:
     """Until there is a card to say otherwise, an API key goes in X-API-Key."""
 
     def __init__(self, options: Options, web: Web, card: AgentCard | None = None) -> None:
-        headers = dict(options.headers or {})
+        headers = checked_headers(options.headers or {})
         self.query: dict[str, str] = {}
         card = card or AgentCard()
         if options.bearer:
@@ -31,7 +31,8 @@ class Credentials:
         if options.api_key:
             location, name = _api_key_place(card)
             if location == "cookie":
-                headers["cookie"] = f"{name}={options.api_key.strip()}"
+                cookies = headers.get("cookie"), f"{name}={options.api_key.strip()}"
+                headers["cookie"] = "; ".join(filter(None, cookies))
             else:
                 headers[name] = options.api_key  # also for "query", since gRPC has none
             if location == "query":

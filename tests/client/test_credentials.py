@@ -60,6 +60,14 @@ async def test_an_api_key_goes_where_the_card_says(peer, location):
     assert found[location]
 
 
+async def test_an_api_key_joins_the_callers_own_cookies(peer):
+    peer.serve_card(securitySchemes={"s": {"type": "apiKey", "in": "cookie", "name": "pass"}})
+    peer.on(GET, task("working"))
+    async with peer.connect(api_key="k", headers={"Cookie": "route=7"}) as remote:
+        await remote.get("t1")
+    assert peer.seen(GET)[0].headers["cookie"] == "route=7; pass=k"
+
+
 @pytest.mark.parametrize("secret", SECRETS)
 async def test_a_card_cannot_send_credentials_elsewhere(peer, stranger, secret):
     peer.serve_card(interface(stranger.url))
