@@ -42,6 +42,9 @@ def send_request(content: Sequence[Content], options: MessageOptions) -> SendMes
         parts.fill_part(message.parts.add(), item)
     if not options:
         return request
+    for name in ("reference_task_ids", "output_modes"):
+        if isinstance(options.get(name), str):  # which would be sent letter by letter
+            raise InvalidArgument.at(name, "must be a list")
     message.task_id = options.get("task_id") or ""
     message.context_id = options.get("context_id") or ""
     message.reference_task_ids.extend(options.get("reference_task_ids") or ())

@@ -158,6 +158,13 @@ async def test_a_misspelled_keyword_is_refused(peer):
             await remote.send("hi", taskid="t1")
 
 
+@pytest.mark.parametrize("keyword", ["reference_task_ids", "output_modes"])
+async def test_one_string_in_place_of_a_list_is_refused(peer, keyword):
+    async with peer.connect() as remote:
+        with pytest.raises(InvalidArgument, match=f"{keyword}: must be a list"):
+            await remote.send("hi", **{keyword: "text/plain"})
+
+
 def test_grpc_and_cryptography_are_not_imported_until_needed():
     check = "import sys, a2awire_client; print({'grpc', 'joserfc'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
