@@ -102,7 +102,8 @@ def verified(document: dict[str, Any], options: Options) -> AgentCard:
 
 def _read_file(path: FilePath, what: str) -> bytes:
     try:
-        return Path(path).expanduser().read_bytes()
+        # Path.expanduser raises RuntimeError for an unknown user.
+        return Path(os.path.expanduser(path)).read_bytes()
     except OSError as error:
         raise CardNotFound(f"cannot read {what} {os.fspath(path)}: {error.strerror}") from None
 

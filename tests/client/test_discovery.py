@@ -81,8 +81,9 @@ async def test_a_prefix_with_no_card_does_not_get_the_origins(peer):
 
 
 async def test_a_bad_target_is_refused_with_its_cause(tmp_path, closed_address):
-    with pytest.raises(CardError, match="No such file"):
-        await connect(str(tmp_path / "missing.json"))
+    for missing in (str(tmp_path / "missing.json"), "~no-such-user/card.json"):
+        with pytest.raises(CardError, match="No such file"):
+            await connect(missing)
     with pytest.raises(CardError, match="neither an http"):
         await connect(f"ftp://{closed_address}")
     with pytest.raises(CardError, match="user name or password") as caught:
