@@ -15,8 +15,15 @@ from a2awire_cli.inputs import local_path
 from a2awire_cli.page import Page
 from a2awire_cli.status_line import StatusLine
 from a2awire_cli.terminal import is_interactive, note
-from a2awire_client import ClientCredentials, FoundCard, SyncRemote, connect_sync, fetch_card
-from a2awire_client.options import BINDINGS
+from a2awire_client import (
+    ClientCredentials,
+    FoundCard,
+    Options,
+    SyncRemote,
+    connect_sync,
+    fetch_card,
+)
+from a2awire_client.interfaces import offered_interfaces
 from a2awire_protocol import A2AError, Task, lifecycle, names, state_name, text_of
 from a2awire_protocol.errors import to_jsonrpc
 
@@ -103,10 +110,9 @@ class Session:
     def _binding(self) -> str | None:
         if not self.flags.transport:
             return None
-        listed = self.find_card().card.supported_interfaces
-        offered = {BINDINGS.get(interface.protocol_binding.lower()) for interface in listed}
+        found = self.find_card()
         for wanted in self.flags.transport:
-            if BINDINGS[wanted] in offered:
+            if offered_interfaces(found.card, found.url, Options(binding=wanted, **self._options)):
                 return wanted
         note(f"the card does not offer {' or '.join(self.flags.transport)}; using its own order")
         return None

@@ -24,21 +24,26 @@ class Interface:
     tenant: str
 
 
-def usable_interfaces(
-    card: AgentCard, card_url: str | None, options: Options, trust: Trust, credentials: bool
-) -> list[Interface]:
-    """Raises CardError, saying what ruled the last of them out."""
+def offered_interfaces(card: AgentCard, card_url: str | None, options: Options) -> list[Interface]:
+    """Those that the client speaks, of the binding and version that `options` ask for."""
     base = URL(card_url) if card_url else None
     if base:
         tls = base.scheme == "https"
     else:
         urls = (listed.url for listed in card.supported_interfaces)
         tls = bool(options.ca or options.cert) or any(url.startswith("https:") for url in urls)
-    found = [
+    return [
         interface
         for listed in card.supported_interfaces
         if (interface := _read(listed, base, tls)) and _is_wanted(interface, options)
     ]
+
+
+def usable_interfaces(
+    card: AgentCard, card_url: str | None, options: Options, trust: Trust, credentials: bool
+) -> list[Interface]:
+    """Raises CardError, saying what ruled the last of them out."""
+    found = offered_interfaces(card, card_url, options)
     if not found:
         offered = ", ".join(
             quoted(f"{listed.protocol_binding} {listed.protocol_version} at {listed.url}")

@@ -51,6 +51,12 @@ async def test_transports_are_a_preference(cli, aim):
     assert "does not offer grpc" in none.err and "debug: HTTP+JSON" in none.err
 
 
+async def test_a_transport_that_lacks_the_version_is_passed_over(cli, server):
+    preferred = ("--transport=grpc", "--transport=jsonrpc")
+    sent = await cli("send", "hi", "--debug", "--a2a-version=0.3", *preferred)
+    assert sent.status == 0 and "debug: JSONRPC 0.3" in sent.err
+
+
 async def test_protocol_0_3_is_never_used_silently(cli, server):
     card = (await cli("card", "get", "-o", "json")).json
     card["supportedInterfaces"] = card["supportedInterfaces"][-1:]
