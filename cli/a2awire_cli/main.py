@@ -106,7 +106,8 @@ def _asks_for_json(arguments: list[str]) -> bool:
 
 
 def main() -> None:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        # Whatever the locale: JSON is UTF-8, and an agent can write in any language.
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Whatever the locale: JSON is UTF-8, and an agent can write in any language.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     sys.exit(run(sys.argv[1:]))

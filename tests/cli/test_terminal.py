@@ -5,6 +5,7 @@ import contextlib
 import os
 import re
 import signal
+import subprocess
 import sys
 from asyncio.subprocess import DEVNULL, PIPE
 
@@ -112,6 +113,15 @@ async def test_a_chat(terminal, server, cli):
     [context_id] = re.findall(r"--context-id (\S+)", screen.output.decode())
     listed = await cli("task", "list", "--context-id", context_id)
     assert listed.field("State") == ["completed", "canceled", "completed"]
+
+
+def test_output_and_errors_are_utf_8_in_any_locale():
+    done = subprocess.run(
+        [A2AWIRE, "card", "get", "-a", "./é.json", "-o", "json"],
+        capture_output=True,
+        env=os.environ | {"PYTHONIOENCODING": "ascii"},
+    )
+    assert "é.json" in done.stdout.decode() and "é.json" in done.stderr.decode()
 
 
 async def test_a_closed_pipe_ends_it_quietly(server, exits):
