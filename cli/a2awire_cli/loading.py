@@ -73,6 +73,8 @@ def _import(source: str) -> ModuleType:
 def _import_file(path: Path) -> ModuleType:
     name = path.stem
     while name in sys.modules or name in sys.stdlib_module_names:  # email.py is a fair name
+        if getattr(sys.modules.get(name), "__file__", None) == str(path):
+            return sys.modules[name]  # run again, it would give its agents separate globals
         name += "_"
     spec = importlib.util.spec_from_file_location(name, path)
     if spec is None or spec.loader is None:
