@@ -151,7 +151,7 @@ def download(
         if not session.as_json:
             page.field("Not Fetched" if file.url else "Saved", *place.values())
     if session.as_json:
-        state = to_dict(task).get("status", {}).get("state")
+        state = to_dict(task.status).get("state")
         write_json(
             {"taskId": task.id, "contextId": task.context_id, "state": state, "files": saved}
         )

@@ -78,6 +78,7 @@ async def test_download_overwrites_nothing_and_follows_no_link(cli, server):
     Path("table.csv").write_text("mine")
     Path("table-2.csv").symlink_to("elsewhere")
     saved = await cli("task", "download", task_id, "--dir", ".", "-o", "json")
+    assert saved.json["state"] == "TASK_STATE_COMPLETED"
     assert saved.json["files"][2] == {
         "name": "table.csv",
         "mediaType": "text/csv",
