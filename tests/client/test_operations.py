@@ -10,7 +10,7 @@ from joserfc import jwk
 import a2awire_protocol as a2a
 from a2awire_client import TaskFailed, Unreachable, connect, connect_sync, read_webhook
 from a2awire_protocol import File, lifecycle
-from a2awire_server import AuthRequired, Failed, InputRequired, Server, agent
+from a2awire_server import AuthRequired, Failed, InputRequired, agent
 from tests.client.certificates import Certificates
 from tests.client.scripted import respond, texts
 
@@ -58,15 +58,9 @@ def reveal(caller, card):
     return card
 
 
-def serving(agents=desk, **settings):
-    defaults = {"port": 0, "grpc_port": 0, "store": "memory", "drain_timeout": 0}
-    return Server(agents, api_keys={"ann": KEY}, **defaults | settings)
-
-
 @pytest.fixture
-async def server():
-    async with serving(webhook_allow=["127.0.0.1"]) as server:
-        yield server
+async def server(serve):
+    return await serve(desk, api_keys={"ann": KEY}, webhook_allow=["127.0.0.1"])
 
 
 @pytest.fixture(params=[*CURRENT, pytest.param(LEGACY, id="0.3")])
@@ -226,28 +220,26 @@ async def test_extensions_are_negotiated(remote):
     assert not (await remote.send("x")).extensions
 
 
-async def test_the_tenant_and_headers_reach_the_agent(choice):
-    async with (
-        serving({"north": desk, "south": desk}) as server,
-        connect(f"{server.url}/south", bearer=KEY, **choice) as remote,
-    ):
+async def test_the_tenant_and_headers_reach_the_agent(serve, choice):
+    server = await serve({"north": desk, "south": desk}, api_keys={"ann": KEY})
+    async with connect(f"{server.url}/south", bearer=KEY, **choice) as remote:
         result = await remote.send("who", headers={"X-Note": "n"})
     assert result.data == [{"tenant": "south", "note": "n"}]
 
 
-async def test_mutual_tls_and_signed_cards(choice, tmp_path):
+async def test_mutual_tls_and_signed_cards(serve, choice, tmp_path):
     pki, key = Certificates(tmp_path), jwk.ECKey.generate_key("P-256")
     (tmp_path / "card.jwk").write_text(json.dumps(key.as_dict(private=True)))
     tls = {"tls_cert": pki.server, "tls_key": pki.server, "client_ca": pki.ca}
     options = {"api_key": KEY, "cert": pki.client, "card_keys": [key.as_pem(private=False)]}
-    async with serving(signing_key=tmp_path / "card.jwk", **tls) as server:
-        async with connect(server.url, ca=pki.ca, **options, **choice) as remote:
-            assert (await remote.send("x")).text == "echo: x"
-            assert (await remote.extended_card()).description == "For members."
-            card = remote.card
-        async with connect(card, allow_hosts=["127.0.0.1"], **options, **choice) as doubter:
-            with pytest.raises(Unreachable, match=r"(?i)certificate"):
-                await doubter.send("x")
+    server = await serve(desk, api_keys={"ann": KEY}, signing_key=tmp_path / "card.jwk", **tls)
+    async with connect(server.url, ca=pki.ca, **options, **choice) as remote:
+        assert (await remote.send("x")).text == "echo: x"
+        assert (await remote.extended_card()).description == "For members."
+        card = remote.card
+    async with connect(card, allow_hosts=["127.0.0.1"], **options, **choice) as doubter:
+        with pytest.raises(Unreachable, match=r"(?i)certificate"):
+            await doubter.send("x")
 
 
 async def test_the_blocking_client_works_inside_a_running_loop(server):
