@@ -9,7 +9,7 @@ from a2awire_client import CardError, Options, Unreachable, connect, discovery, 
 from a2awire_client.interfaces import usable_interfaces
 from a2awire_client.trust import Trust
 from a2awire_protocol import InvalidArgument, cards
-from tests.client.fuzzing import damaged, fuzz
+from tests.client.fuzzing import damaged
 from tests.client.scripted import CARD, GET, SEND, interface, respond, snapshot, task
 
 
@@ -218,7 +218,6 @@ DIALECTS = {
 }
 
 
-@fuzz
 @given(damaged(DIALECTS))
 def test_a_damaged_card_is_read_or_refused(document):
     try:

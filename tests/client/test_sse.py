@@ -7,7 +7,6 @@ from hypothesis import strategies as st
 
 from a2awire_client.sse import EventReader
 from a2awire_protocol import TooLarge
-from tests.client.fuzzing import fuzz
 from tests.client.scripted import STREAM, chunk, snapshot, sse, status, texts
 
 
@@ -45,14 +44,12 @@ lines = st.text(st.characters(codec="utf-8", exclude_characters="\r\n")).map(lam
 cuts = st.lists(st.integers(0, 200))
 
 
-@fuzz
 @given(st.lists(st.lists(lines, min_size=1)), st.sampled_from(["\n", "\r", "\r\n"]), cuts)
 def test_events_survive_any_line_end_and_any_packets(events, end, cuts):
     written = ("".join(f"data: {line}{end}: c{end}" for line in event) + end for event in events)
     assert read("".join(written).encode(), cuts) == ["\n".join(e).encode() for e in events]
 
 
-@fuzz
 @given(st.lists(st.sampled_from([b"data:", b"\r", b"\n", b" ", b":"]) | st.binary()), cuts)
 def test_any_bytes_read_the_same_however_they_are_cut(pieces, cuts):
     data = b"".join(pieces)
