@@ -1,5 +1,6 @@
-"""TLS and mutual TLS, on both ports."""
+"""TLS and mutual TLS, on both ports, and TLS to webhooks."""
 
+import asyncio
 import ssl
 from types import SimpleNamespace
 
@@ -9,7 +10,7 @@ import pytest
 
 from tests.client.certificates import Certificates
 from tests.security.doors import ALICE, KEYS, seen_by_agent, whoami
-from tests.support.wire import Refusal, refusal
+from tests.support.wire import Refusal, message, refusal
 
 
 @pytest.fixture(scope="module")
@@ -72,3 +73,22 @@ async def test_a_certificate_can_be_limited_to_a_tenant(serve, knock, door, ours
     assert (await seen_by_agent(await knock(server, door, tenant="a", **options)))["tenant"] == "a"
     other = await knock(server, door, tenant="b", **options)
     assert (await refusal(other.send("hi"))).reason == "PERMISSION_DENIED"
+
+
+async def test_a_webhook_that_hangs_up_in_the_handshake_is_tried_again(
+    serve, knock, ours, exits, caplog
+):
+    hellos = asyncio.Queue()
+
+    async def hang_up(reader, writer):
+        hellos.put_nowait(await reader.read(65536))
+        writer.close()
+
+    webhook = await exits.enter_async_context(await asyncio.start_server(hang_up, "127.0.0.1", 0))
+    url = f"https://127.0.0.1:{webhook.sockets[0].getsockname()[1]}/"
+    wire = await knock(await serve(whoami, webhook_allow="127.0.0.1"), "rest", **trusting(ours))
+    configuration = {"taskPushNotificationConfig": {"url": url}}
+    await wire.call("SendMessage", message=message("hi"), configuration=configuration)
+    for _ in range(2):
+        await hellos.get()
+    assert "will retry event 1" in caplog.text

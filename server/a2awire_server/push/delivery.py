@@ -168,7 +168,8 @@ class Pusher:
             ) as reply:
                 return None if 200 <= reply.status < 300 else f"HTTP status {reply.status}"
         except aiohttp.ClientConnectorError as error:
-            return str(error.__cause__)  # aiohttp 3.12 has no `os_error` for a bad certificate
+            cause = error.__cause__  # aiohttp 3.12 has no `os_error` for a bad certificate
+            return str(cause) or type(cause).__name__  # a hang-up in the TLS handshake has no text
         except (aiohttp.ClientError, OSError, ValueError) as error:
             return type(error).__name__
 
