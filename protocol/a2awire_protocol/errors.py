@@ -15,6 +15,7 @@ _DETAIL_TYPES = (
     error_details_pb2.BadRequest,
     error_details_pb2.RetryInfo,
 )
+_LONGEST_QUOTE = 80
 _TABLE: list[type["A2AError"]] = []
 
 
@@ -165,9 +166,9 @@ class Unavailable(A2AError, row=("UNAVAILABLE", -32603, "UNAVAILABLE", 503), dom
 JSONRPC_HTTP_REFUSAL = -32000
 
 
-def quoted(text: str, limit: int = 80) -> str:
+def quoted(text: str) -> str:
     """A caller's text as it may stand in an error or a log: short, and with no control codes."""
-    return repr(text if len(text) <= limit else text[:limit] + "…")
+    return repr(text if len(text) <= _LONGEST_QUOTE else text[:_LONGEST_QUOTE] + "…")
 
 
 def _details(error: A2AError) -> list[dict[str, Any]]:
@@ -214,21 +215,15 @@ def from_http(http_status: int, body: Any) -> A2AError:
     error = body.get("error") if isinstance(body, dict) else None
     error = error if isinstance(error, dict) else {}
     message = str(error.get("message") or f"HTTP status {http_status}")
-    # Statuses that several errors share say too little, and a proxy's 502 or 504 is an outage.
-    fallback = {400: InvalidArgument, 404: MethodNotFound, 500: Internal}.get(http_status) or _find(
-        "http_status", 503 if http_status in (502, 504) else http_status
-    )
-    return _rebuild(fallback, message, error.get("details"))
+    return _rebuild(_by_status(http_status), message, error.get("details"))
 
 
 def from_jsonrpc(error: Any, http_status: int = 200) -> A2AError:
     """The error that the `error` member of a JSON-RPC response stands for."""
     error = error if isinstance(error, dict) else {"message": error}
     code = error.get("code")
-    if code == JSONRPC_HTTP_REFUSAL:
-        fallback = _find("http_status", http_status)
-    else:
-        fallback = _find("jsonrpc_code", code)
+    at_the_door = code == JSONRPC_HTTP_REFUSAL
+    fallback = _by_status(http_status) if at_the_door else _find("jsonrpc_code", code)
     return _rebuild(fallback, str(error.get("message") or f"error {code}"), error.get("data"))
 
 
@@ -248,6 +243,13 @@ def from_grpc(code_name: str, message: str, status_details: bytes | None) -> A2A
         "RESOURCE_EXHAUSTED": TooLarge if "larger than max" in message else TooMany,
     }
     return _rebuild(shared.get(code_name) or _find("grpc_code", code_name), message, details)
+
+
+def _by_status(http_status: int) -> type[A2AError] | None:
+    # Statuses that several errors share say too little, and a proxy's 502 or 504 is an outage.
+    shared = {400: InvalidArgument, 404: MethodNotFound, 500: Internal}
+    status = 503 if http_status in (502, 504) else http_status
+    return shared.get(status) or _find("http_status", status)
 
 
 def _find(column: str, value: object) -> type[A2AError] | None:
