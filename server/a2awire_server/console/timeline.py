@@ -4,8 +4,8 @@ import asyncio
 from collections import deque
 from typing import Any
 
-from a2awire_protocol import StreamResponse, TaskNotFound, TaskStatus, to_dict
-from a2awire_protocol.errors import quoted
+from a2awire_protocol import StreamResponse, TaskStatus, to_dict
+from a2awire_server.engine.journal import not_found
 from a2awire_server.stores.base import Owner, Store, Want
 
 NOTES_KEPT = 20
@@ -20,7 +20,7 @@ async def timeline(store: Store, owner: Owner, task_id: str) -> list[dict[str, A
     """
     [log] = await store.read([Want(owner, task_id)], artifacts=False)
     if log is None:
-        raise TaskNotFound(f"no task {quoted(task_id)}")
+        raise not_found(task_id)
     runs: list[_Run] = []
     for count, wire in enumerate(log.events, 1):
         event = StreamResponse.FromString(wire)

@@ -9,7 +9,7 @@ const SILENCE_MS = 60_000;
 /** What every call carries. A credential is `{header, prefix, secret}`. */
 export const access = { credential: null, extensions: new Set(), onUnauthenticated() {} };
 
-export class ApiError extends Error {
+class ApiError extends Error {
   /** `code` is the HTTP status, or 0 when the connection failed. */
   constructor({ code, message, details = [] }) {
     super(message[0].toUpperCase() + message.slice(1));
