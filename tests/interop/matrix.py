@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from tests.support.processes import ROOT
+
 PROGRAMS = Path(__file__).parent / "peers"
 NODE_MODULES = ROOT / ".venv/peers/node/node_modules"
 NODE_ENV = {**os.environ, "NODE_PATH": str(NODE_MODULES)}

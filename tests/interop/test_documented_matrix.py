@@ -1,4 +1,5 @@
-from tests.interop.matrix import EXPECTED, PEERS, ROOT
+from tests.interop.matrix import EXPECTED, PEERS
+from tests.support.processes import ROOT
 
 
 def test_the_table_in_the_docs_is_what_the_tests_cover():

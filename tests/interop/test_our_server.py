@@ -9,7 +9,7 @@ from a2a.utils.signing import create_signature_verifier
 from httpx import AsyncClient
 from joserfc import jwk
 
-from a2awire_server import InputRequired, Server, agent
+from a2awire_server import InputRequired, agent
 from tests.interop.matrix import EXPECTED, JS, PEERS, SDK03, output_of
 
 EXPECTED_OF_0_3 = {
@@ -36,15 +36,11 @@ async def echo(turn):
         yield turn.text
 
 
-def serving(**settings):
-    return Server(echo, port=0, grpc_port=0, store="memory", drain_timeout=0, **settings)
-
-
 @pytest.mark.parametrize("peer", PEERS, ids=lambda peer: peer.name)
-async def test_against_the_client_of(peer):
+async def test_against_the_client_of(peer, serve):
     command = peer.command("client")
-    async with serving(webhook_allow=["127.0.0.1"]) as server:
-        seen = json.loads(await output_of(*command, server.url, *peer.bindings))
+    server = await serve(echo, webhook_allow=["127.0.0.1"])
+    seen = json.loads(await output_of(*command, server.url, *peer.bindings))
     expected = EXPECTED | EXPECTED_OF_0_3 if peer is SDK03 else EXPECTED
     assert seen == dict.fromkeys(peer.bindings, expected)
 
@@ -63,15 +59,13 @@ verify(card).then(() => console.log("ok"));
 """
 
 
-async def test_a_signed_card_with_security_serves_every_peer(tmp_path):
+async def test_a_signed_card_with_security_serves_every_peer(serve, tmp_path):
     [python, _], [node, _] = SDK03.command("client"), JS.command("client")
     key, key_file = jwk.ECKey.generate_key("P-256"), tmp_path / "key.pem"
     key_file.write_bytes(key.as_pem(private=True))
     verify = create_signature_verifier(lambda *_: key.as_pem(private=False), ["ES256"])
-    async with (
-        serving(signing_key=key_file, api_keys={"ann": "k" * 32}) as server,
-        AsyncClient() as http,
-    ):
+    server = await serve(echo, signing_key=key_file, api_keys={"ann": "k" * 32})
+    async with AsyncClient() as http:
         card = await A2ACardResolver(http, server.url).get_agent_card(signature_verifier=verify)
         document = (await http.get(f"{server.url}/.well-known/agent-card.json")).text
     assert len(card.security_schemes) == 2

@@ -7,7 +7,8 @@ import pytest
 
 from a2awire_server import Server
 from examples.polyglot.agent import words
-from tests.interop.matrix import NODE_MODULES, ROOT, output_of, require
+from tests.interop.matrix import NODE_MODULES, output_of, require
+from tests.support.processes import ROOT
 
 FOLDER = ROOT / "examples/polyglot"
 EXPECTED = """\

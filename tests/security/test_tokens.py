@@ -138,4 +138,4 @@ async def test_an_issuer_that_is_down_is_an_outage_not_a_bad_token(serve, knock,
     issuer.down = True
     wire = await knock(await serve(whoami, **issuer.settings), door, bearer(issuer.token()))
     error = await refusal(wire.send("hi"))
-    assert (error.reason, error.retry_delay.rstrip("s.0")) == ("UNAVAILABLE", "5")
+    assert (error.reason, float(error.retry_delay.removesuffix("s"))) == ("UNAVAILABLE", 5)
