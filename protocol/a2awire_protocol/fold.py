@@ -11,8 +11,8 @@ class TaskFold:
 
     __slots__ = ("_artifacts", "task")
 
-    def __init__(self) -> None:
-        self.task = Task()
+    def __init__(self, empty: Task | None = None) -> None:
+        self.task = Task() if empty is None else empty
         self._artifacts: dict[str, Artifact] = {}
 
     def apply(self, event: StreamResponse) -> None:
@@ -33,7 +33,9 @@ class TaskFold:
             task.history.append(event.message)
         elif kind == "task":
             task.CopyFrom(event.task)
-            self._artifacts = {artifact.artifact_id: artifact for artifact in task.artifacts}
+            self._artifacts.clear()
+            for artifact in task.artifacts[:]:
+                self._artifacts[artifact.artifact_id] = artifact
 
     def artifact(self, artifact_id: str) -> Artifact | None:
         return self._artifacts.get(artifact_id)

@@ -50,27 +50,36 @@ def checker(message_type: MessageType) -> Check:
     }
     if message_type.full_name in known:
         return known[message_type.full_name]
-    checks = {field: _field_checker(field) for field in message_type.fields}
-    required = [field for field in message_type.fields if fields.is_required(field)]
-    choices = [oneof for oneof in message_type.oneofs if len(oneof.fields) > 1]
+    # What must be present: each with its path, its problem, and the fields that would do.
+    demands = [
+        (field.json_name, "is required", [field])
+        for field in message_type.fields
+        if fields.is_required(field)
+    ] + [
+        ("", "needs one of " + ", ".join(f.json_name for f in oneof.fields), oneof.fields)
+        for oneof in message_type.oneofs
+        if len(oneof.fields) > 1
+    ]
+    plan = {
+        field: (sum(1 << n for n, d in enumerate(demands) if field in d[2]), _field_checker(field))
+        for field in message_type.fields
+    }
+    all_met = (1 << len(demands)) - 1
 
     def check(message: Any) -> None:
-        faults = []
-        present = dict(message.ListFields())
-        for field in required:
-            if field not in present:
-                faults.append(Fault("is required").under(field.json_name))
-        for oneof in choices:
-            if not message.WhichOneof(oneof.name):
-                faults.append(Fault("needs one of " + ", ".join(f.json_name for f in oneof.fields)))
-        for field, value in present.items():
-            if check_field := checks[field]:
+        met, faults = 0, []
+        for field, value in message.ListFields():
+            meets, check_field = plan[field]
+            met |= meets
+            if check_field:
                 try:
                     check_field(value)
                 except Fault as fault:
                     faults.append(fault.under(field.json_name))
-        if faults:
-            raise _Faults(faults)
+        if faults or met != all_met:
+            unmet = [demand for n, demand in enumerate(demands) if not met >> n & 1]
+            absent = [Fault(why).under(path) if path else Fault(why) for path, why, _ in unmet]
+            raise _Faults(absent + faults)
 
     return check
 
@@ -81,7 +90,7 @@ def _field_checker(field: Field) -> Check | None:
         check = checker(item.message_type)
         return _each(check, fields.is_map(field)) if fields.is_repeated(field) else check
     if field.enum_type:
-        return _rule(field.enum_type.values_by_number.__contains__, enum_problem(field))
+        return _rule(set(field.enum_type.values_by_number).__contains__, enum_problem(field))
     if field.name in ("id", "tenant") or field.name.endswith("_id"):
         return _check_id
     if field.name == "page_size" and field.has_presence:

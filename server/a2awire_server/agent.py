@@ -17,6 +17,7 @@ from a2awire_protocol import (
 from a2awire_protocol.parts import JSON, TEXT, essence
 from a2awire_protocol.validation import validate
 from a2awire_server.call import Caller
+from a2awire_server.functions import awaitable
 from a2awire_server.settings import SetupError
 from a2awire_server.turn import Turn
 
@@ -46,6 +47,7 @@ class Agent:
 
     def __init__(self, function: Function, card: AgentCard, resume: bool = False) -> None:
         self.function = function
+        self.call = awaitable(function)
         self.card = card
         self.resume = resume
         self.quick_reply_function: Function | None = None

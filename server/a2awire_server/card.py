@@ -12,7 +12,7 @@ import orjson
 from a2awire_protocol import AgentCard, legacy, names, signing
 from a2awire_server.agent import Agent, complete_card
 from a2awire_server.call import Call
-from a2awire_server.engine import functions
+from a2awire_server.functions import awaitable
 from a2awire_server.security.authentication import Authenticator
 from a2awire_server.settings import Settings, SetupError, is_loopback, is_wildcard, join_address
 
@@ -43,7 +43,7 @@ class Cards:
     async def extended(self, call: Call) -> AgentCard:
         card = self._build(call.owner.tenant, call.base_url)
         if function := self._agents[call.owner.tenant].extended_card_function:
-            card = await functions.call(function, call.caller, card) or card
+            card = await awaitable(function)(call.caller, card) or card
         return self._signed(complete_card(card))
 
     def _signed(self, card: AgentCard) -> AgentCard:

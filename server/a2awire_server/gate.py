@@ -2,8 +2,9 @@
 
 import logging
 import secrets
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import AbstractContextManager, nullcontext
+from functools import lru_cache
 from typing import Any
 
 from a2awire_protocol import (
@@ -28,6 +29,7 @@ from a2awire_server.stores.base import Owner
 log = logging.getLogger("a2awire.server")
 
 _UNOBSERVED = nullcontext()
+_shared_owner = lru_cache(maxsize=1024)(Owner)  # or each stored task would hold one of its own
 
 
 class Gate:
@@ -62,10 +64,11 @@ class Gate:
         if self._rates:
             self._rates.take(call.caller.id or call.peer)
 
-    async def invoke(self, method: Method, request: Any, call: Call) -> Any:
-        """Gives the response message, or a Stream."""
+    def invoke(self, method: Method, request: Any, call: Call) -> Awaitable[Any]:
+        """Gives a Stream, or a response that may be a live task: encode it before any await."""
         self.check(method, request, call)
-        return await getattr(self._servicer, method.name)(request, call)
+        response: Awaitable[Any] = getattr(self._servicer, method.name)(request, call)
+        return response
 
     def check(self, method: Method, request: Any, call: Call) -> None:
         """Checks an admitted call's version, tenant, extensions and request, and sets its owner."""
@@ -78,7 +81,7 @@ class Gate:
         if agent is None:
             problem = f"{quoted(tenant)} is not served here" if tenant else "is required here"
             raise InvalidArgument.at("tenant", problem)
-        call.owner = Owner(tenant, call.caller.id)
+        call.owner = _shared_owner(tenant, call.caller.id)
         if agent.extensions or names.EXTENSIONS_HEADER in call.headers:
             _negotiate(agent, self._own_extensions, method, call)
         validate(request)

@@ -4,8 +4,9 @@ import os
 import time
 from functools import lru_cache
 
-_VARIANTS = dict(zip("0123456789abcdef", "89ab" * 4, strict=True))
-_tails: list[str] = []  # drawn in bulk, since each draw is a system call
+_DRAWN_AT_ONCE = 256  # since each draw is a system call
+_TO_VARIANT = bytes.maketrans(b"0123456789abcdef", b"89ab" * 4)
+_tails: list[str] = []
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_tails.clear)
 
@@ -26,7 +27,9 @@ def _head(millis: int) -> str:
 
 
 def _draw_tails() -> list[str]:
-    return [
-        f"{noise[:3]}-{_VARIANTS[noise[3]]}{noise[4:7]}-{noise[8:]}"
-        for noise in os.urandom(2560).hex(" ", 10).split()
-    ]
+    """Each is xxx-Vxxx-xxxxxxxxxxxx, a row of 22 with its space. They are set by the column."""
+    rows = bytearray(os.urandom(11 * _DRAWN_AT_ONCE).hex(), "ascii")
+    rows[3::22] = rows[8::22] = b"-" * _DRAWN_AT_ONCE
+    rows[4::22] = rows[4::22].translate(_TO_VARIANT)
+    rows[21::22] = b" " * _DRAWN_AT_ONCE
+    return rows.decode().split()

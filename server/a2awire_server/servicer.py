@@ -44,15 +44,20 @@ class Servicer:
     async def SendMessage(
         self, request: a2a.SendMessageRequest, call: Call
     ) -> a2a.SendMessageResponse:
-        accepted = await self._accept(request, call)
+        blocks, history_length = True, None
+        if request.HasField("configuration"):
+            options = request.configuration
+            blocks, history_length = not options.return_immediately, _history_length(options)
+        accepted = await self._accept(request, call, blocks)
         if isinstance(accepted, a2a.Message):
             return a2a.SendMessageResponse(message=accepted)
         try:
-            options = request.configuration
-            if not options.return_immediately:
+            if blocks:
                 await self._engine.wait(accepted)
+            if history_length is None:
+                return accepted.reply
             response = a2a.SendMessageResponse()
-            copy_task(accepted.fold.task, response.task, _history_length(options))
+            copy_task(accepted.fold.task, response.task, history_length)
             return response
         finally:
             self._engine.journal.unpin(accepted)
@@ -60,9 +65,12 @@ class Servicer:
     async def SendStreamingMessage(self, request: a2a.SendMessageRequest, call: Call) -> Stream:
         self._engine.check_stream_room()
         history_length = _history_length(request.configuration)
-        return await self._engine.stream(self._accept(request, call), Stop.PAUSE, history_length)
+        opening = self._accept(request, call, blocks=False)
+        return await self._engine.stream(opening, Stop.PAUSE, history_length)
 
-    async def _accept(self, request: a2a.SendMessageRequest, call: Call) -> LiveTask | a2a.Message:
+    async def _accept(
+        self, request: a2a.SendMessageRequest, call: Call, blocks: bool
+    ) -> LiveTask | a2a.Message:
         agent, message = self._agents[request.tenant], request.message
         if message.role != _USER:
             raise a2a.InvalidArgument.at("message.role", "must be ROLE_USER in a caller's message")
@@ -80,7 +88,7 @@ class Servicer:
         hook = None
         if request.configuration.HasField("task_push_notification_config"):
             hook = await self._push.inline(request, call)
-        return await self._engine.intake.accept(agent, call, request, hook)
+        return await self._engine.intake.accept(agent, call, request, hook, blocks)
 
     async def GetTask(self, request: a2a.GetTaskRequest, call: Call) -> a2a.Task:
         task = await self._engine.get(call.owner, request.id)

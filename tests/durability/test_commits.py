@@ -232,8 +232,7 @@ async def test_20000_parked_tasks_hold_no_coroutine_and_no_memory(serve, dial, t
         for _ in range(count):
             request = SendMessageRequest()
             request.message.message_id = f"{next(numbers)}"
-            live = await engine.intake.accept(ask, Call("", {}), request, None)
-            await engine.wait(live)
+            live = await engine.intake.accept(ask, Call("", {}), request, None, blocks=True)
             engine.journal.unpin(live)
 
     def held():

@@ -115,9 +115,10 @@ class GrpcListener:
                     if method.streams:
                         await _write_stream(response, call, context)
                         return None
+                    reply: bytes = response.SerializeToString()
                     if call.extensions:
                         await _echo_extensions(call, context)
-                    return response.SerializeToString()  # type: ignore[no-any-return]
+                    return reply
             except Exception as error:
                 await _abort(context, error)
 

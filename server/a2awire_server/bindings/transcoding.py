@@ -138,11 +138,13 @@ def _read_id(envelope: Any) -> bytes:
     if not isinstance(envelope, dict):
         raise InvalidRequest("the body must be one JSON-RPC request object; A2A has no batches")
     request_id = envelope.get("id")
-    if type(request_id) not in (str, int, float, type(None)) or (
+    if type(request_id) is int:
+        return b"%d" % request_id
+    if type(request_id) not in (str, float, type(None)) or (
         isinstance(request_id, float) and not math.isfinite(request_id)
     ):
         raise InvalidRequest.at("id", "must be a string or a number")
-    return json.dumps(request_id).encode()  # orjson refuses integers past 64 bits
+    return json.dumps(request_id).encode()  # orjson refuses half a surrogate pair
 
 
 def _read_call(envelope: dict[str, Any], call: Call) -> tuple[Any, Any]:
@@ -156,8 +158,8 @@ def _read_call(envelope: dict[str, Any], call: Call) -> tuple[Any, Any]:
     if method is None:
         raise MethodNotFound(f"no method {errors.quoted(name)}")
     call.method = method.name
-    if not isinstance(params, dict | None):
-        raise InvalidArgument.at("params", "must be a JSON object")
     if call.legacy:
         return method, legacy.read_request(method, params)
+    if params is not None and not isinstance(params, dict):
+        raise InvalidArgument.at("params", "must be a JSON object")
     return method, codec.from_dict(method.request, params or {})

@@ -48,11 +48,12 @@ class Emitter:
         self.attempt, self.task, self.resume = attempt, attempt.live.fold.task, resume
 
     def _writer(self) -> Attempt:
-        if self.attempt is None:
+        attempt = self.attempt
+        if attempt is None:
             raise RuntimeError("only the agent's own function can report on a task")
-        if not self.attempt.active:
+        if not attempt.active:
             raise asyncio.CancelledError("this turn is over")
-        return self.attempt
+        return attempt
 
     def progress(self, message: Message | None, metadata: Struct | None) -> Pause:
         attempt = self._writer()
@@ -79,7 +80,8 @@ class Emitter:
     def chunk(self, artifact_id: str, content: tuple[Content, ...], append: bool) -> StreamResponse:
         event = StreamResponse()
         update = event.artifact_update
-        update.append = append
+        if append:
+            update.append = True
         artifact = update.artifact
         artifact.artifact_id = artifact_id
         for item in content:

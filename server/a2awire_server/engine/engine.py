@@ -19,7 +19,7 @@ from a2awire_protocol import (
 from a2awire_protocol.fold import copy_task
 from a2awire_protocol.lifecycle import CANCELED, PAUSED, RUNNING, TERMINAL, WORKING
 from a2awire_server.agent import Agent
-from a2awire_server.engine.intake import Intake, refusal_of
+from a2awire_server.engine.intake import SHUTTING_DOWN, Intake, refusal_of
 from a2awire_server.engine.journal import Journal, not_found, out_of_reach
 from a2awire_server.engine.live import Attempt, LiveTask
 from a2awire_server.engine.memo import Memo
@@ -41,7 +41,7 @@ class Engine:
     def __init__(self, store: Store, agents: Mapping[str, Agent]) -> None:
         self.store = store
         self.journal = Journal(store)
-        self.runner = Runner(store.settings, self.resume, self._tell_of_cancel)
+        self.runner = Runner(self.journal, self.resume, self._tell_of_cancel)
         self.intake = Intake(self.journal, self.runner)
         self.open_streams = 0
         self._agents = agents
@@ -119,9 +119,12 @@ class Engine:
             self.journal.unpin(live)
 
     async def wait(self, live: LiveTask) -> None:
-        if self._stopped and live.state in RUNNING:
-            raise out_of_reach(live, "the server is shutting down")
-        await live.settled()
+        """Until the task has paused or ended."""
+        while live.state in RUNNING:
+            if self._stopped:
+                raise out_of_reach(live, SHUTTING_DOWN)
+            if error := await live.turn_over():
+                raise error
 
     async def stream(
         self, opening: Awaitable[LiveTask | Message], until: Stop, history_length: int | None = None
@@ -150,12 +153,12 @@ class Engine:
         live.streams.add(stream)
         stream.on_close = on_close
         if self._stopped:
-            stream.fail(out_of_reach(live, "the server is shutting down"))
+            stream.fail(out_of_reach(live, SHUTTING_DOWN))
         return stream
 
     def check_stream_room(self) -> None:
         if self._stopped:
-            raise Unavailable("the server is shutting down", retry_after=1)
+            raise Unavailable(SHUTTING_DOWN, retry_after=1)
         if self.open_streams >= self._settings.max_streams:
             raise TooMany("the server has all the open streams that it can take", retry_after=5)
 
@@ -231,16 +234,15 @@ class Engine:
                 await self._give_up_attempts()
         self._stopped = True
         for live in self.journal.tasks.values():
-            live.abandon_readers(out_of_reach(live, "the server is shutting down"))
+            live.abandon_readers(out_of_reach(live, SHUTTING_DOWN))
 
     async def _give_up_attempts(self) -> None:
         self.runner.queued.clear()
         attempts, handed_over = self._attempts(), []
         for attempt in attempts:
-            attempt.on_open = None
             agent = self._agents.get(attempt.live.owner.tenant)
             if attempt.active and agent and agent.resume and self.store.durable:
-                attempt.suspend()
+                attempt.stop_work()  # its task stays running, for another process to take up
                 handed_over.append(attempt)
             else:
                 fail(attempt, CUT_OFF)

@@ -20,17 +20,18 @@ from a2awire_protocol import (
 from a2awire_protocol.lifecycle import RUNNING, TERMINAL, WORKING
 from a2awire_server.agent import Agent, Function
 from a2awire_server.call import Call
-from a2awire_server.engine import functions
 from a2awire_server.engine.emitter import Emitter
 from a2awire_server.engine.journal import Journal
 from a2awire_server.engine.live import Attempt, LiveTask
 from a2awire_server.engine.memo import Memo
 from a2awire_server.engine.runner import Job, Runner
+from a2awire_server.functions import awaitable
 from a2awire_server.ids import new_id
 from a2awire_server.stores.base import Hook, Outcome, StoreError, store_full
 from a2awire_server.turn import Turn
 from a2awire_server.words import agent_message
 
+SHUTTING_DOWN = "the server is shutting down"
 # Strangers share one identity, so among them only an id that is hard to guess marks a repeat.
 _UNGUESSABLE_LENGTH = 16
 
@@ -43,6 +44,7 @@ class _Send:
     hook: Hook | None
     key: bytes | None
     size: int
+    blocks: bool
 
 
 class Intake:
@@ -54,29 +56,33 @@ class Intake:
         self._settings = journal.store.settings
         self._greetings: dict[object, asyncio.Event] = {}  # sends that are with a quick reply
 
-    async def accept(
-        self, agent: Agent, call: Call, request: SendMessageRequest, hook: Hook | None
-    ) -> LiveTask | Message:
-        """Returns once the message is stored. The task comes pinned."""
+    def accept(
+        self, agent: Agent, call: Call, request: SendMessageRequest, hook: Hook | None, blocks: bool
+    ) -> Awaitable[LiveTask | Message]:
+        """Done once the message is stored; or, if it `blocks`, perhaps only when its turn is over.
+
+        The task comes pinned.
+        """
         message = request.message
-        wire = message.SerializeToString(deterministic=True)
         key = None
         stranger = self._settings.allow_anonymous and not call.caller
         if self._settings.dedupe_window and not (
             stranger and len(message.message_id) < _UNGUESSABLE_LENGTH
         ):
             # Ids have no NUL, so the three pieces cannot run together.
-            key = hashlib.sha256("\0".join((*call.owner, "")).encode() + wire).digest()[:16]
-        send = _Send(agent, call, request, hook, key, request.ByteSize())
+            digest = hashlib.sha256("{}\0{}\0".format(*call.owner).encode())
+            digest.update(message.SerializeToString(deterministic=True))
+            key = digest.digest()[:16]
+        send = _Send(agent, call, request, hook, key, request.ByteSize(), blocks)
         if message.task_id:
-            return await self._answer(send)
+            return self._answer(send)
         if agent.quick_reply_function is None:
-            return await self._create(send, self._new_job(send))
-        return await self._greet(send, agent.quick_reply_function)
+            return self._create(send, self._new_job(send))
+        return self._greet(send, agent.quick_reply_function)
 
     def refusal(self, size: int) -> A2AError | None:
         if self.closed:
-            return Unavailable("the server is shutting down", retry_after=1)
+            return Unavailable(SHUTTING_DOWN, retry_after=1)
         return self._runner.refusal(size)
 
     def _new_job(self, send: _Send) -> Job:
@@ -87,7 +93,7 @@ class Intake:
 
     def _job(self, send: _Send, memo: Memo) -> Job:
         emitter = Emitter(self._store, memo)
-        return Job(send.agent.function, Turn(send.call, send.request, emitter), emitter, send.size)
+        return Job(send.agent.call, Turn(send.call, send.request, emitter), emitter, send.size)
 
     async def _earlier(self, send: _Send) -> LiveTask | Message | None:
         """What came of the same send before."""
@@ -112,7 +118,10 @@ class Intake:
         try:
             attempt = self._journal.begin(live, message.context_id)
             attempt.create(message)
-            outcome = await self._start(attempt, send, job)
+            stored = self._start(attempt, send, job)
+            if send.blocks:  # so it need not wake for the commit, only to wait again
+                await live.turn_over()
+            outcome = await stored
         except BaseException:
             self._journal.unpin(live)
             raise
@@ -200,13 +209,14 @@ class Intake:
         job = self._new_job(send)
         try:
             async with asyncio.timeout(self._settings.task_deadline):
-                content = await functions.call(quick_reply, job.turn)
+                content = await awaitable(quick_reply)(job.turn)
             items = content if isinstance(content, tuple) else [content]
             reply = None if content is None else agent_message(*items)
         except BaseException as error:  # also a cancel that was not ours
             if self.closed and isinstance(error, asyncio.CancelledError):
                 raise
-            return job._replace(function=_raiser(error))  # the task that it fails tells of it
+            job.function = _raiser(error)  # the task that it fails tells of it
+            return job
         if reply is None:
             return job
         job.emitter.finish()
@@ -232,7 +242,7 @@ class Intake:
                 self._journal.unpin(result)
 
 
-def _raiser(error: BaseException) -> Callable[[Turn], object]:
+def _raiser(error: BaseException) -> Callable[[Turn], Awaitable[None]]:
     async def raise_again(turn: Turn) -> None:
         raise error
 

@@ -45,6 +45,9 @@ class Journal:
         self._failing_since: float | None = None
         self._tokens = map(f"{new_id()[-12:]}.{{}}".format, itertools.count())
         self.on_stored: Callable[[LiveTask, Staged], None] | None = None  # before it is absorbed
+        # An attempt has its first change stored and may go on; an attempt has ended.
+        self.on_open: Callable[[Attempt], None] = lambda attempt: None
+        self.on_close: Callable[[Attempt], None] = lambda attempt: None
         store.on_changed = self._hint
 
     def pin(self, owner: Owner, task_id: str) -> LiveTask:
@@ -96,14 +99,12 @@ class Journal:
             return
         live.attempt = None
         self._dirty.pop(attempt, None)
-        for change in (attempt.sent, attempt.staged):
-            if change:
-                change.resolve(outcome)
+        attempt.resolve(outcome)
         attempt.sent = attempt.staged = None
         attempt.stop_work()
-        if attempt.on_close:
-            attempt.on_close()
-        attempt.on_open = attempt.on_close = None  # they would keep the task alive in a cycle
+        self.on_close(attempt)
+        if live.waiters:
+            live.wake_waiters()
         self.unpin(live)
 
     async def open(self, owner: Owner, task_id: str) -> LiveTask:
@@ -152,11 +153,13 @@ class Journal:
 
     def _submit(self, attempt: Attempt) -> None:
         self._dirty[attempt] = None
-        self._wake()
+        if self._wakeup:
+            self._wake()
 
     def _wake(self) -> None:
         if self._wakeup and not self._wakeup.done():
             self._wakeup.set_result(None)
+        self._wakeup = None
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -180,24 +183,26 @@ class Journal:
             await asyncio.sleep(0)
             quiet = quiet + 1 if len(self._dirty) == waiting else 0
 
-    def _next_batch(self) -> list[Attempt]:
-        batch: list[Attempt] = []
-        size = 0
+    def _next_batch(self) -> dict[Attempt, Staged]:
+        batch: dict[Attempt, Staged] = {}
+        room = _BATCH_BYTES
         # After a failure, one change at a time, so one that cannot be stored holds up no others.
         most = _BATCH_CHANGES if self._failing_since is None else 1
-        while self._dirty and len(batch) < most and size < _BATCH_BYTES:
-            attempt, _ = self._dirty.popitem(last=False)
+        for _ in range(min(most, len(self._dirty))):
+            attempt, _ = self._dirty.popitem(False)
             if attempt.sent is None:
                 attempt.sent, attempt.staged = attempt.staged, None
-            if attempt.sent:
-                batch.append(attempt)
-                size += attempt.sent.size + len(attempt.sent.memo or b"")
+            if change := attempt.sent:
+                batch[attempt] = change
+                room -= change.size + len(change.memo or b"")
+                if room <= 0:
+                    break
         return batch
 
     async def _commit(self) -> bool:
         batch = self._next_batch()
         try:
-            outcomes = await self.store.commit([attempt.sent for attempt in batch if attempt.sent])
+            outcomes = await self.store.commit(list(batch.values()))
         except Exception as error:
             self._note(error)
             self._dirty.update(dict.fromkeys(attempt for attempt in batch if attempt.sent))
@@ -217,21 +222,14 @@ class Journal:
 
     def _settle(self, attempt: Attempt, outcome: Outcome) -> None:
         live, change = attempt.live, attempt.sent
-        if change and outcome is Outcome.STORED and self.on_stored:
+        stored = outcome is Outcome.STORED
+        if stored and change and self.on_stored:
             self.on_stored(live, change)
-        if change is None or outcome is Outcome.CONFLICT or attempt.forced:
-            # The store holds events that memory lacks, or has them at numbers it does not know.
-            self._mark_stale(live)
-            self.end(attempt, outcome)
-        elif outcome is Outcome.FULL and attempt.opened:
-            self._fail_for_room(attempt)
-        elif outcome is not Outcome.STORED:
-            self.end(attempt, outcome)
-        else:
+        if stored and change and not attempt.forced:
             attempt.sent = None
             if change.memo is not None:
                 live.memo = change.memo
-            live.absorb(change.parsed, change.events)
+            live.absorb(change.parsed, change.events, change.size)
             change.resolve(outcome)
             if live.state not in RUNNING:
                 self.end(attempt)
@@ -239,10 +237,17 @@ class Journal:
                 attempt.opened = True
                 if self.store.shared:
                     self._followed[live.id] = live
-                if attempt.on_open:
-                    attempt.on_open()
+                self.on_open(attempt)
             if attempt.staged:
                 self._dirty[attempt] = None
+        elif change is None or outcome is Outcome.CONFLICT or attempt.forced:
+            # The store holds events that memory lacks, or has them at numbers it does not know.
+            self._mark_stale(live)
+            self.end(attempt, outcome)
+        elif outcome is Outcome.FULL and attempt.opened:
+            self._fail_for_room(attempt)
+        else:
+            self.end(attempt, outcome)
 
     def _fail_for_room(self, attempt: Attempt) -> None:
         live = attempt.live
@@ -276,7 +281,7 @@ class Journal:
 
     def _absorb_foreign(self, live: LiveTask, events: list[bytes], memo: bytes | None) -> None:
         # Parsed first, so that a damaged event cannot leave the task half folded.
-        live.absorb([StreamResponse.FromString(event) for event in events], events)
+        live.absorb(list(map(StreamResponse.FromString, events)), events, sum(map(len, events)))
         live.memo = memo
         if self.store.shared and self.tasks.get((live.owner, live.id)) is live:
             self._followed[live.id] = live
@@ -293,9 +298,7 @@ class Journal:
         self._failing_since = self._failing_since or now
         if now - self._failing_since > PATIENCE_SECONDS:
             for attempt in self._dirty:
-                for change in (attempt.sent, attempt.staged):
-                    if change:
-                        change.resolve(Outcome.UNKNOWN)
+                attempt.resolve(Outcome.UNKNOWN)
             for live in (*self._stale, *(attempt.live for attempt in self._dirty)):
                 live.abandon_readers(out_of_reach(live, "the task store is unavailable"))
         await asyncio.sleep(_RETRY_SECONDS)

@@ -2,12 +2,20 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from google.protobuf.struct_pb2 import Struct
 
-from a2awire_protocol import A2AError, Message, StreamResponse, TaskFold, TaskStatus, state_name
+from a2awire_protocol import (
+    A2AError,
+    Message,
+    SendMessageResponse,
+    StreamResponse,
+    TaskFold,
+    TaskStatus,
+    state_name,
+)
 from a2awire_protocol.lifecycle import RUNNING, SUBMITTED, TRANSITIONS, State
 from a2awire_server.engine.streams import Event, Stop, Stream
 from a2awire_server.stores.base import Change, Outcome, Owner, is_answer, is_artifact
@@ -19,14 +27,15 @@ class LiveTask:
     """Holds only what is committed, so whatever is read from here may be shown."""
 
     __slots__ = (
-        *("attempt", "fold", "id", "memo", "owner", "pins", "seq", "size", "state"),
+        *("attempt", "fold", "id", "memo", "owner", "pins", "reply", "seq", "size", "state"),
         *("stale", "streams", "waiters"),
     )
 
     def __init__(self, owner: Owner, task_id: str) -> None:
         self.owner = owner
         self.id = task_id
-        self.fold = TaskFold()
+        self.reply = SendMessageResponse()  # the task lies in it, which saves a send the copy
+        self.fold = TaskFold(self.reply.task)
         self.state = NOT_STORED
         self.seq = 0
         self.size = 0
@@ -37,40 +46,40 @@ class LiveTask:
         self.waiters: list[asyncio.Future[A2AError | None]] = []
         self.pins = 0  # calls, streams and attempts that keep it in memory
 
-    def absorb(self, events: Iterable[StreamResponse], wires: list[bytes]) -> None:
+    def absorb(self, events: list[StreamResponse], wires: list[bytes], size: int) -> None:
         """Takes in committed events, and passes them on."""
-        shown = []
-        for event, wire in zip(events, wires, strict=True):
+        for event in events:
             self.fold.apply(event)
-            self.size += len(wire)
-            if self.streams and not is_answer(wire):
-                stop = Stop.NONE if is_artifact(wire) else Stop.at(event.status_update.status)
-                shown.append(Event(wire, stop))
-        self.seq += len(wires)
+        self.seq += len(events)
+        self.size += size
         self.state = self.fold.task.status.state
-        for stream in self.streams:
-            stream.offer(shown)
+        if self.streams:
+            shown = [
+                Event(wire, Stop.NONE if is_artifact(wire) else Stop.at(event.status_update.status))
+                for event, wire in zip(events, wires, strict=True)
+                if not is_answer(wire)
+            ]
+            for stream in self.streams:
+                stream.offer(shown)
         if self.state not in RUNNING:
-            self._wake_waiters(None)
+            self.wake_waiters()
 
     def abandon_readers(self, error: A2AError) -> None:
         for stream in self.streams:
             stream.fail(error)
-        self._wake_waiters(error)
+        self.wake_waiters(error)
 
-    def _wake_waiters(self, error: A2AError | None) -> None:
+    def wake_waiters(self, error: A2AError | None = None) -> None:
         for waiter in self.waiters:
             if not waiter.done():
                 waiter.set_result(error)
         self.waiters.clear()
 
-    async def settled(self) -> None:
-        """Waits until the task has paused or ended."""
-        while self.state in RUNNING:
-            waiter = asyncio.get_running_loop().create_future()
-            self.waiters.append(waiter)
-            if error := await waiter:
-                raise error
+    def turn_over(self) -> "asyncio.Future[A2AError | None]":
+        """Resolves when the task pauses or ends, its attempt ends, or its readers are abandoned."""
+        waiter: asyncio.Future[A2AError | None] = asyncio.Future()
+        self.waiters.append(waiter)
+        return waiter
 
 
 @dataclass(slots=True, eq=False)
@@ -95,8 +104,8 @@ class Attempt:
     """
 
     __slots__ = (
-        *("context_id", "forced", "live", "on_close", "on_open", "opened", "seq", "sent", "size"),
-        *("staged", "started", "state", "submit", "suspended", "token", "work"),
+        *("active", "context_id", "forced", "live", "opened", "seq", "sent", "size"),
+        *("staged", "state", "submit", "token", "work"),
     )
 
     def __init__(
@@ -110,18 +119,10 @@ class Attempt:
         self.state, self.seq, self.size = live.state, live.seq, live.size
         self.forced = False
         self.opened = False
-        self.started = False  # its function has been called
-        self.suspended = False
+        self.active = live.state in RUNNING  # whether the agent may still add to the task
         self.staged: Staged | None = None
         self.sent: Staged | None = None  # given to the store, and not known to be stored
         self.work: asyncio.Task[None] | None = None
-        self.on_open: Callable[[], None] | None = None
-        self.on_close: Callable[[], None] | None = None
-
-    @property
-    def active(self) -> bool:
-        """Whether the agent may still add to the task."""
-        return self.state in RUNNING and self.live.attempt is self and not self.suspended
 
     def change(self) -> Staged:
         """The change that the next commit will take."""
@@ -137,9 +138,10 @@ class Attempt:
         wire = wire or event.SerializeToString()
         change.parsed.append(event)
         change.events.append(wire)
-        change.size += len(wire)
+        size = len(wire)
+        change.size += size
+        self.size += size
         self.seq += 1
-        self.size += len(wire)
         return change
 
     def create(self, message: Message) -> None:
@@ -175,22 +177,27 @@ class Attempt:
         change = self.add(event)
         self.state = change.state = state
         change.updated = micros
+        self.active = state in RUNNING
 
     def committed(self) -> "asyncio.Future[Outcome]":
         """Resolves when all that is staged now has been stored, or refused."""
-        waiter: asyncio.Future[Outcome] = asyncio.get_running_loop().create_future()
+        waiter: asyncio.Future[Outcome] = asyncio.Future()
         if change := self.staged or self.sent:
             change.waiters.append(waiter)
         else:
             waiter.set_result(Outcome.STORED if self.live.attempt is self else Outcome.CONFLICT)
         return waiter
 
-    def suspend(self) -> None:
-        """Stops the agent but leaves the task running, for another process to take up."""
-        self.suspended = True
-        self.stop_work()
+    def resolve(self, outcome: Outcome) -> None:
+        """Answers all who wait for `committed`."""
+        if self.sent:
+            self.sent.resolve(outcome)
+        if self.staged:
+            self.staged.resolve(outcome)
 
     def stop_work(self) -> None:
+        """Stops the agent, and leaves the task in the state that it has."""
+        self.active = False
         if self.work:
             self.work.cancel()
             self.work = None

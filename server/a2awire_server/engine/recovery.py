@@ -8,13 +8,13 @@ from a2awire_protocol import Artifact, Part, Role, SendMessageRequest, StreamRes
 from a2awire_protocol.lifecycle import FAILED, RUNNING, WORKING
 from a2awire_server.agent import Agent, Function
 from a2awire_server.call import Call, Caller
-from a2awire_server.engine import functions
 from a2awire_server.engine.emitter import Emitter
 from a2awire_server.engine.journal import Journal
 from a2awire_server.engine.live import Attempt, LiveTask
 from a2awire_server.engine.memo import Memo
 from a2awire_server.engine.reading import fold_events
 from a2awire_server.engine.runner import Job, Runner
+from a2awire_server.functions import awaitable
 from a2awire_server.logs import current_task_id
 from a2awire_server.stores.base import Orphan, Want
 from a2awire_server.turn import Turn
@@ -86,19 +86,19 @@ class Recovery:
     def rerun(
         self, attempt: Attempt, agent: Agent, memo: Memo, blank: frozenset[str] = frozenset()
     ) -> None:
-        job = self._job(agent.function, attempt.live, memo)
+        job = self._job(agent.call, attempt.live, memo)
         job.emitter.blank = blank
         attempt.change().memo = memo.dump()
         self._runner.schedule(attempt, job)
 
     def tell_of_cancel(self, function: Function, live: LiveTask) -> None:
-        job = self._job(function, live, Memo.load(live.memo))
+        job = self._job(awaitable(function), live, Memo.load(live.memo))
         job.emitter.task = live.fold.task
 
         async def tell() -> None:
             current_task_id.set(live.id)
             try:
-                await functions.call(function, job.turn)
+                await job.function(job.turn)
             except (Exception, SystemExit):
                 log.exception("the agent's on_cancel function raised an exception")
 

@@ -5,19 +5,19 @@ import contextvars
 import logging
 import secrets
 from collections import OrderedDict
-from collections.abc import Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from contextlib import AbstractContextManager
-from typing import Any, NamedTuple, TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 from a2awire_protocol import Message, TooMany
 from a2awire_protocol.lifecycle import CANCELED, COMPLETED, FAILED, SUBMITTED, WORKING
-from a2awire_server.agent import Function
 from a2awire_server.endings import Ending, Failed
-from a2awire_server.engine import functions
 from a2awire_server.engine.emitter import Emitter, Resume
+from a2awire_server.engine.journal import Journal
 from a2awire_server.engine.live import Attempt, LiveTask
+from a2awire_server.engine.results import emit_result
 from a2awire_server.logs import current_task_id
-from a2awire_server.settings import Settings
 from a2awire_server.turn import Turn
 from a2awire_server.words import agent_message
 
@@ -26,28 +26,34 @@ log = logging.getLogger("a2awire.agent")
 T = TypeVar("T")
 
 
-class Job(NamedTuple):
-    function: Function
+@dataclass(slots=True)
+class Job:
+    function: Callable[[Turn], Awaitable[Any]]
     turn: Turn
     emitter: Emitter
     size: int  # of the request, which it holds in memory
+    context: contextvars.Context | None = None  # the request's, so that its trace goes on
+    started: bool = False
 
 
 class Runner:
     def __init__(
-        self, settings: Settings, resume: Resume, on_cancel: Callable[[LiveTask], None]
+        self, journal: Journal, resume: Resume, on_cancel: Callable[[LiveTask], None]
     ) -> None:
         self.observe: Callable[[Attempt], AbstractContextManager[None]] | None = None
         self.running: set[asyncio.Task[None]] = set()
-        self.queued: OrderedDict[Attempt, tuple[Job, contextvars.Context]] = OrderedDict()
+        self.queued: OrderedDict[Attempt, None] = OrderedDict()
         self.idle = asyncio.Event()
         self.idle.set()
         self.aside: set[asyncio.Task[Any]] = set()  # agents' code that belongs to no turn
-        self._settings = settings
+        self._settings = journal.store.settings
+        self._loop = asyncio.get_running_loop()
+        self._jobs: dict[Attempt, Job] = {}
         self._resume = resume
         self._on_cancel = on_cancel
         self._load = 0
         self._load_bytes = 0
+        journal.on_open, journal.on_close = self._start, self._close
 
     def refusal(self, size: int) -> TooMany | None:
         limits = self._settings
@@ -83,40 +89,40 @@ class Runner:
 
     def schedule(self, attempt: Attempt, job: Job) -> None:
         """Runs the job once the attempt's first change is stored, and a slot is free."""
-        context = contextvars.copy_context()  # the request's, so that its trace goes on
+        job.context = contextvars.copy_context()
+        job.emitter.attach(attempt, self._resume)
+        self._jobs[attempt] = job
+        self._hold(job.size)
 
-        def on_open() -> None:
-            if len(self.running) < self._settings.max_running:
-                self._start(attempt, job, context)
-            else:
-                self.queued[attempt] = job, context
+    def _start(self, attempt: Attempt) -> None:
+        if not attempt.active:
+            return
+        job = self._jobs[attempt]
+        if len(self.running) >= self._settings.max_running:
+            self.queued[attempt] = None
+            return
+        run = (self._run_observed if self.observe else self._run)(attempt, job)
+        attempt.work = work = self._loop.create_task(run, context=job.context)
+        self.running.add(work)
+        work.add_done_callback(self._on_done)
 
-        def on_close() -> None:
+    def _close(self, attempt: Attempt) -> None:
+        job = self._jobs.pop(attempt, None)
+        if job is None:
+            return
+        if not job.started:
             self.queued.pop(attempt, None)
             # Answered, and then canceled before its function could see either.
             continues = attempt.opened and job.emitter.memo.checkpoint > 1
-            if continues and not attempt.started and attempt.live.state == CANCELED:
+            if continues and attempt.live.state == CANCELED:
                 self._on_cancel(attempt.live)
-            self._release(job.size)
-            job.emitter.finish()
-
-        self._hold(job.size)
-        job.emitter.attach(attempt, self._resume)
-        attempt.on_open, attempt.on_close = on_open, on_close
-
-    def _start(self, attempt: Attempt, job: Job, context: contextvars.Context) -> None:
-        if not attempt.active:
-            return
-        work = (self._run_observed if self.observe else self._run)(attempt, job)
-        attempt.work = asyncio.get_running_loop().create_task(work, context=context)
-        self.running.add(attempt.work)
-        attempt.work.add_done_callback(self._on_done)
+        self._release(job.size)
+        job.emitter.finish()
 
     def _on_done(self, work: asyncio.Task[None]) -> None:
         self.running.remove(work)
         while self.queued and len(self.running) < self._settings.max_running:
-            attempt, waiting = self.queued.popitem(last=False)
-            self._start(attempt, *waiting)
+            self._start(self.queued.popitem(last=False)[0])
 
     async def _run_observed(self, attempt: Attempt, job: Job) -> None:
         assert self.observe
@@ -124,18 +130,18 @@ class Runner:
             await self._run(attempt, job)
 
     async def _run(self, attempt: Attempt, job: Job) -> None:
-        attempt.started = True
+        job.started = True
         current_task_id.set(attempt.live.id)
         if attempt.state == SUBMITTED:
             attempt.set_status(WORKING)
         deadline = None
         if seconds := self._settings.task_deadline:
             reason = f"The task ran past this server's deadline of {seconds:g} s."
-            deadline = asyncio.get_running_loop().call_later(seconds, fail, attempt, reason)
+            deadline = self._loop.call_later(seconds, fail, attempt, reason)
         try:
             try:
-                result = await functions.call(job.function, job.turn)
-                await functions.emit_result(result, job.emitter)
+                if pause := emit_result(await job.function(job.turn), job.emitter):
+                    await pause
                 job.emitter.end(COMPLETED, None)
             except BaseException as raised:
                 ending = _ending_in(raised)

@@ -21,7 +21,7 @@ from a2awire_protocol import (
 from a2awire_protocol.names import API_KEY_HEADER
 from a2awire_protocol.validation import MAX_ID_LENGTH
 from a2awire_server.call import ANONYMOUS, Call, Caller
-from a2awire_server.engine import functions
+from a2awire_server.functions import awaitable
 from a2awire_server.security.tokens import TokenVerifier, discovery_url
 from a2awire_server.settings import Settings, SetupError
 
@@ -164,7 +164,7 @@ def challenge(error: Unauthenticated | PermissionDenied) -> str:
 
 async def _ask(function: Authenticate, headers: Mapping[str, str]) -> Caller | None:
     try:
-        found = await functions.call(function, dict(headers))
+        found = await awaitable(function)(dict(headers))
     except A2AError:
         raise
     except Exception as error:
