@@ -97,23 +97,13 @@ def _writer(message_type: MessageType) -> Convert:
     }
     if message_type.full_name in known:
         return known[message_type.full_name]
-    plan = {
-        field: (
-            field.json_name,
-            fields.is_repeated(field) and not fields.is_map(field),
-            _field_writer(field),
-        )
-        for field in message_type.fields
-    }
+    plan = {field: (field.json_name, _field_writer(field)) for field in message_type.fields}
 
     def write(message: Any) -> dict[str, Any]:
         written: dict[str, Any] = {}
         for field, value in message.ListFields():
-            name, is_list, convert = plan[field]
-            if is_list:
-                written[name] = list(map(convert, value[:])) if convert else value[:]
-            else:
-                written[name] = convert(value) if convert else value
+            name, convert = plan[field]
+            written[name] = convert(value) if convert else value
         return written
 
     if message_type.name != "ListTasksResponse":
@@ -137,6 +127,8 @@ def _field_writer(field: Field) -> Convert | None:
     if fields.is_map(field):
         each = convert or str
         return lambda entries: {key: each(entries[key]) for key in sorted(entries)}
+    if fields.is_repeated(field):  # a slice, since iterating a container ends in an exception
+        return (lambda items: [*map(convert, items[:])]) if convert else lambda items: items[:]
     return convert
 
 
@@ -160,12 +152,12 @@ def _reader(message_type: MessageType, lenient: bool) -> Fill:
     if message_type.full_name in known:
         return known[message_type.full_name]
     plan = {
-        spelling: (field, _oneof_of(field), _field_reader(field, lenient))
+        spelling: (field.json_name, _oneof_of(field), _field_reader(field, lenient))
         for spelling, field in fields.fields_by_spelling(message_type).items()
     }
     # For a Value, null is content: unless a sibling has content, which makes it a mere blank.
     nullable = [
-        (field, field.containing_oneof.name)
+        (field.name, field.containing_oneof.name)
         for field in message_type.fields
         if field.message_type and field.message_type.full_name == fields.VALUE
     ]
@@ -177,18 +169,18 @@ def _reader(message_type: MessageType, lenient: bool) -> Fill:
         for key, value in source.items():
             if value is None or key not in plan:
                 continue
-            field, oneof, fill = plan[key]
+            name, oneof, fill = plan[key]
             try:
-                if oneof and (other := message.WhichOneof(oneof)):
+                if oneof and len(source) > 1 and (other := message.WhichOneof(oneof)):
                     raise Fault(f"cannot be given together with {other}")
-                if key != field.json_name and source.get(field.json_name) is not None:
+                if key != name and source.get(name) is not None:
                     raise Fault(f"is given twice, also as {key}")
                 fill(message, value)
             except Fault as fault:
-                raise fault.under(field.json_name) from None
-        for field, oneof in nullable:
-            if field.name in source and not message.WhichOneof(oneof):
-                values.set_value(getattr(message, field.name), None)
+                raise fault.under(name) from None
+        for name, oneof in nullable:
+            if name in source and not message.WhichOneof(oneof):
+                values.set_value(getattr(message, name), None)
 
     return read
 

@@ -69,7 +69,7 @@ class Turn:
     @property
     def text(self) -> str:
         """The message's text parts, a line break between each."""
-        return text_of(self.message.parts, "\n")
+        return text_of(self.message.parts[:], "\n")
 
     @property
     def data(self) -> list[Any]:
@@ -150,9 +150,8 @@ class Turn:
             raise TypeError("an artifact needs content")
         if append and not id:
             raise TypeError("append=True needs the id of the artifact to append to")
-        event = self._emitter.chunk(id or self._emitter.new_artifact_id(), content, append)
+        event = self._emitter.chunk(id or self._emitter.new_artifact_id(), content, append, last)
         update = event.artifact_update
-        update.last_chunk = last
         update.artifact.name, update.artifact.description = name, description
         if metadata:
             update.artifact.metadata.CopyFrom(to_struct(metadata))

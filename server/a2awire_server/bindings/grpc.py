@@ -19,6 +19,7 @@ from a2awire_protocol import (
 )
 from a2awire_protocol.binary import parse_binary
 from a2awire_protocol.routes import METHODS, SERVICE_NAME, Method
+from a2awire_server.bindings.convoy import Convoy
 from a2awire_server.bindings.grpc_services import Health, Reflection
 from a2awire_server.call import Call, joined_headers
 from a2awire_server.engine.streams import Stream
@@ -29,6 +30,7 @@ from a2awire_server.settings import MAX_HEADER_BYTES, Settings, SetupError, join
 Context = Any  # grpc.aio's ServicerContext, whose declared type differs from the real one
 
 _TICK_SECONDS = 0.25
+_SMALL_REQUEST_BYTES = 16 << 10
 _STOP_GRACE_SECONDS = 1
 _MAX_WAITING_CALLS = 32_000  # the default limits on streams and tasks, all arriving at once
 
@@ -40,6 +42,7 @@ class GrpcListener:
         self._gate = gate
         self._health = Health(ready)
         self._receiving: dict[asyncio.Task[Any], float] = {}  # with the time at which each began
+        self._convoy = Convoy()
         self._clock = 0.0
         self._ticker: asyncio.Task[None] | None = None
         self._server = grpc.aio.server(
@@ -154,6 +157,9 @@ class GrpcListener:
             self._receiving.pop(task, None)
         if not isinstance(data, bytes):
             raise InvalidArgument("the call carried no request message")
+        # Large requests in a row would hold up the loop.
+        if len(data) < _SMALL_REQUEST_BYTES and (departure := self._convoy.join()):
+            await departure
         return data
 
 

@@ -72,16 +72,18 @@ class Emitter:
             return None
         memo, append = self.memo, bool(self.memo.output)
         memo.output = memo.output or self.new_artifact_id()
-        event = self.chunk(memo.output, content, append)
-        if last:
-            event.artifact_update.last_chunk = True
+        event = self.chunk(memo.output, content, append, last)
         return self.emit(event)
 
-    def chunk(self, artifact_id: str, content: tuple[Content, ...], append: bool) -> StreamResponse:
+    def chunk(
+        self, artifact_id: str, content: tuple[Content, ...], append: bool, last: bool
+    ) -> StreamResponse:
         event = StreamResponse()
         update = event.artifact_update
         if append:
             update.append = True
+        if last:
+            update.last_chunk = True
         artifact = update.artifact
         artifact.artifact_id = artifact_id
         for item in content:

@@ -70,7 +70,8 @@ class Intake:
             stranger and len(message.message_id) < _UNGUESSABLE_LENGTH
         ):
             # Ids have no NUL, so the three pieces cannot run together.
-            digest = hashlib.sha256("{}\0{}\0".format(*call.owner).encode())
+            tenant, caller = call.owner
+            digest = hashlib.sha256(f"{tenant}\0{caller}\0".encode())
             digest.update(message.SerializeToString(deterministic=True))
             key = digest.digest()[:16]
         send = _Send(agent, call, request, hook, key, request.ByteSize(), blocks)

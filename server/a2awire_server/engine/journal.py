@@ -43,7 +43,8 @@ class Journal:
         self._stale: dict[LiveTask, list[asyncio.Future[bool]]] = {}
         self._wakeup: asyncio.Future[None] | None = None
         self._failing_since: float | None = None
-        self._tokens = map(f"{new_id()[-12:]}.{{}}".format, itertools.count())
+        prefix = new_id()[-12:]
+        self._tokens = (f"{prefix}.{number}" for number in itertools.count())
         self.on_stored: Callable[[LiveTask, Staged], None] | None = None  # before it is absorbed
         # An attempt has its first change stored and may go on; an attempt has ended.
         self.on_open: Callable[[Attempt], None] = lambda attempt: None

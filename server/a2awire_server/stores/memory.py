@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 
-from a2awire_protocol.lifecycle import RUNNING, TERMINAL, TRANSITIONS
+from a2awire_protocol.lifecycle import PAUSED, RUNNING, TERMINAL, TRANSITIONS
 from a2awire_server.settings import Settings
 from a2awire_server.stores.base import (
     Change,
@@ -69,7 +69,8 @@ class MemoryStore(Store):
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
         self._tasks: dict[str, _Record] = {}
-        self._by_state: dict[tuple[Owner, int], list[Position]] = {}  # each in order
+        self._running: set[_Record] = set()  # few, and soon gone, so not worth keeping in order
+        self._by_state: dict[tuple[Owner, int], list[Position]] = {}  # the others, each in order
         self._by_context: dict[tuple[Owner, str], list[_Record]] = {}
         self._sends: dict[bytes, tuple[float, _Record]] = {}
         self._finished: deque[_Record] = deque()  # oldest first
@@ -123,24 +124,28 @@ class MemoryStore(Store):
         if change.send_key:
             self._remember(change.send_key, record)
         if change.state is not None:
-            if record.state:
-                self._unlist(record)
-            record.state, record.position = change.state, (change.updated, change.task_id)
-            listed = self._by_state.setdefault((record.owner, record.state), [])
-            if listed and listed[-1] > record.position:
-                insort(listed, record.position)
-            else:
-                listed.append(record.position)
-            if record.state in TERMINAL:
-                self._finished.append(record)
-                self._used_by_finished += record.cost
+            self._move(record, change.state, (change.updated, change.task_id))
         if record.cursors:
             self._delivering.add(record)
             self.on_delivery_due()
 
-    def _unlist(self, record: _Record) -> None:
-        listed = self._by_state[record.owner, record.state]
-        del listed[bisect_left(listed, record.position)]
+    def _move(self, record: _Record, state: int, position: Position) -> None:
+        if record.state in PAUSED:
+            listed = self._by_state[record.owner, record.state]
+            del listed[bisect_left(listed, record.position)]
+        record.state, record.position = state, position
+        if state in RUNNING:
+            self._running.add(record)
+            return
+        self._running.discard(record)
+        listed = self._by_state.setdefault((record.owner, state), [])
+        if listed and listed[-1] > position:
+            insort(listed, position)
+        else:
+            listed.append(position)
+        if state in TERMINAL:
+            self._finished.append(record)
+            self._used_by_finished += record.cost
 
     def _has_room(self, cost: int) -> bool:
         """Drops finished tasks if that makes it so."""
@@ -211,9 +216,11 @@ class MemoryStore(Store):
         states = [query.state] if query.state else list(TRANSITIONS)
         if query.context_id:
             records = self._by_context.get((owner, query.context_id), [])
-            lists = [sorted(record.position for record in records if record.state in states)]
+            lists = []
         else:
+            records = [record for record in self._running if record.owner == owner]
             lists = [self._by_state.get((owner, state), []) for state in states]
+        lists.append(sorted(record.position for record in records if record.state in states))
         total = 0
         newest_first: list[Iterator[Position]] = []
         for listed in lists:
@@ -316,12 +323,7 @@ class MemoryStore(Store):
         return sum(record.undelivered() for record in self._delivering)
 
     async def orphans(self) -> list[Orphan]:
-        return [
-            Orphan(owner, task_id, len(self._tasks[task_id].events))
-            for (owner, state), listed in self._by_state.items()
-            if state in RUNNING
-            for _, task_id in listed
-        ]
+        return [Orphan(r.owner, r.position[1], len(r.events)) for r in self._running]
 
     async def prune(self) -> bool:
         if self.retention:
