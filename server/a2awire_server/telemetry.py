@@ -2,13 +2,14 @@
 
 import asyncio
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 from opentelemetry import metrics, propagate, trace
 
-from a2awire_protocol import A2AError, Internal, state_name
+from a2awire_protocol import A2AError, Internal, StreamResponse, state_name
 from a2awire_protocol.lifecycle import FAILED
 from a2awire_protocol.routes import SERVICE_NAME
 from a2awire_server.call import Call
@@ -16,7 +17,7 @@ from a2awire_server.engine.engine import Engine
 from a2awire_server.engine.live import Attempt, LiveTask, Staged
 from a2awire_server.gate import Gate
 from a2awire_server.settings import Settings, SetupError
-from a2awire_server.stores.base import StoreError
+from a2awire_server.stores.base import StoreError, is_artifact
 
 _SCOPE = "a2awire"
 _SECONDS = [0.001, 0.005, 0.025, 0.1, 0.25, 1, 2.5, 10, 30, 120, 600, 3600]
@@ -141,7 +142,8 @@ class Telemetry:
         if change.state is None:
             return
         before = live.state
-        for event in change.parsed:
+        for wire in itertools.filterfalse(is_artifact, change.events):
+            event = StreamResponse.FromString(wire)
             state = event.status_update.status.state or event.task.status.state
             if state and state != before:
                 self._states.add(1, {"a2a.task.state": state_name(state)})

@@ -101,7 +101,7 @@ class Emitter:
             update.append = False
         wire = event.SerializeToString()
         self._check_room(len(wire))
-        return self._pace(attempt, attempt.add(event, wire))
+        return self._pace(attempt, attempt.add(wire, event))
 
     async def save(self) -> None:
         attempt = self._writer()

@@ -159,7 +159,8 @@ class Intake:
             message.context_id = live.fold.task.context_id
             job = self._job(send, Memo.load(live.memo))
             attempt = self._journal.begin(live)
-            attempt.add(StreamResponse(message=message))
+            event = StreamResponse(message=message)
+            attempt.add(event.SerializeToString(), event)
             attempt.set_status(WORKING)
             outcome = await self._start(attempt, send, job)
             if outcome in (Outcome.STORED, Outcome.REPEAT):

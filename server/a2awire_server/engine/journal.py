@@ -230,7 +230,7 @@ class Journal:
             attempt.sent = None
             if change.memo is not None:
                 live.memo = change.memo
-            live.absorb(change.parsed, change.events, change.size)
+            live.absorb(change.events, change.size, change.to_fold)
             change.resolve(outcome)
             if live.state not in RUNNING:
                 self.end(attempt)
@@ -282,7 +282,7 @@ class Journal:
 
     def _absorb_foreign(self, live: LiveTask, events: list[bytes], memo: bytes | None) -> None:
         # Parsed first, so that a damaged event cannot leave the task half folded.
-        live.absorb(list(map(StreamResponse.FromString, events)), events, sum(map(len, events)))
+        live.absorb(events, sum(map(len, events)), list(map(StreamResponse.FromString, events)))
         live.memo = memo
         if self.store.shared and self.tasks.get((live.owner, live.id)) is live:
             self._followed[live.id] = live

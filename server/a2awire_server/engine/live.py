@@ -24,7 +24,7 @@ NOT_STORED = State(0)
 
 
 class LiveTask:
-    """Holds only what is committed, so whatever is read from here may be shown."""
+    """Once its `seq` is above 0, it holds only what is committed, and all of that may be shown."""
 
     __slots__ = (
         *("attempt", "fold", "id", "memo", "owner", "pins", "reply", "seq", "size", "state"),
@@ -46,19 +46,15 @@ class LiveTask:
         self.waiters: list[asyncio.Future[A2AError | None]] = []
         self.pins = 0  # calls, streams and attempts that keep it in memory
 
-    def absorb(self, events: list[StreamResponse], wires: list[bytes], size: int) -> None:
+    def absorb(self, events: list[bytes], size: int, to_fold: list[StreamResponse]) -> None:
         """Takes in committed events, and passes them on."""
-        for event in events:
+        for event in to_fold:
             self.fold.apply(event)
         self.seq += len(events)
         self.size += size
         self.state = self.fold.task.status.state
         if self.streams:
-            shown = [
-                Event(wire, Stop.NONE if is_artifact(wire) else Stop.at(event.status_update.status))
-                for event, wire in zip(events, wires, strict=True)
-                if not is_answer(wire)
-            ]
+            shown = [Event(wire, _stop_of(wire)) for wire in events if not is_answer(wire)]
             for stream in self.streams:
                 stream.offer(shown)
         if self.state not in RUNNING:
@@ -82,11 +78,18 @@ class LiveTask:
         return waiter
 
 
+def _stop_of(event: bytes) -> Stop:
+    if is_artifact(event):
+        return Stop.NONE
+    return Stop.at(StreamResponse.FromString(event).status_update.status)
+
+
 @dataclass(slots=True, eq=False)
 class Staged(Change):
     """A change on its way to the store."""
 
-    parsed: list[StreamResponse] = field(default_factory=list)
+    to_fold: list[StreamResponse] = field(default_factory=list)
+    bare_status: StreamResponse | None = None  # its last status, if that has no content
     waiters: list[asyncio.Future[Outcome]] = field(default_factory=list)
 
     def resolve(self, outcome: Outcome) -> None:
@@ -133,23 +136,25 @@ class Attempt:
             self.submit(self)
         return self.staged
 
-    def add(self, event: StreamResponse, wire: bytes = b"") -> Staged:
-        change = self.staged or self.change()
-        wire = wire or event.SerializeToString()
-        change.parsed.append(event)
+    def add(self, wire: bytes, event: StreamResponse | None) -> Staged:
+        """Stages an event. It needs no parsed form if folding it would add nothing."""
+        change, size = self.staged or self.change(), len(wire)
+        if event is not None:
+            change.to_fold.append(event)
         change.events.append(wire)
-        size = len(wire)
         change.size += size
         self.size += size
         self.seq += 1
         return change
 
     def create(self, message: Message) -> None:
-        event = StreamResponse()
-        task = event.task
+        """Makes the task where it will live. Nothing shows it while its `seq` is 0."""
+        task = self.live.fold.task
         task.id, task.context_id = self.live.id, self.context_id
         task.history.append(message)
-        self._add_status(event, task.status, SUBMITTED)
+        self._stamp(task.status, SUBMITTED)
+        # A StreamResponse holds a task in the same field, so these are the bytes of the event.
+        self.add(self.live.reply.SerializeToString(), None)
 
     def set_status(
         self, state: State, message: Message | None = None, metadata: Struct | None = None
@@ -157,27 +162,31 @@ class Attempt:
         """The one way in which a task's state changes."""
         if state not in TRANSITIONS[self.state]:
             raise RuntimeError(f"a {state_name(self.state)} task cannot be {state_name(state)}")
-        event = StreamResponse()
+        change = self.staged or self.change()
+        # The fold keeps no trace of a bare status once another follows, so this one can reuse it.
+        spare = change.bare_status
+        event = StreamResponse() if spare is None else spare
         update = event.status_update
-        update.task_id, update.context_id = self.live.id, self.context_id
+        if spare is None:
+            update.task_id, update.context_id = self.live.id, self.context_id
         if message is not None:
             said = update.status.message
             said.CopyFrom(message)
             said.task_id, said.context_id = self.live.id, self.context_id
         if metadata:
             update.metadata.CopyFrom(metadata)
-        self._add_status(event, update.status, state)
+        change.bare_status = event if message is None and not metadata else None
+        self._stamp(update.status, state)
+        self.add(event.SerializeToString(), event if spare is None else None)
 
-    def _add_status(self, event: StreamResponse, status: TaskStatus, state: State) -> None:
-        micros = time.time_ns() // 1000
-        status.state = state
+    def _stamp(self, status: TaskStatus, state: State) -> None:
+        change = self.staged or self.change()
+        change.updated = micros = time.time_ns() // 1000
+        self.state = change.state = status.state = state
+        self.active = state in RUNNING
         stamp = status.timestamp
         # Whole milliseconds, as JSON writes them, so that every binding shows the same time.
         stamp.seconds, stamp.nanos = micros // 1_000_000, micros // 1000 % 1000 * 1_000_000
-        change = self.add(event)
-        self.state = change.state = state
-        change.updated = micros
-        self.active = state in RUNNING
 
     def committed(self) -> "asyncio.Future[Outcome]":
         """Resolves when all that is staged now has been stored, or refused."""

@@ -128,5 +128,5 @@ def _rewind(attempt: Attempt, saved: Mapping[str, Artifact]) -> frozenset[str]:
             update.task_id, update.context_id = attempt.live.id, attempt.context_id
             empty = Artifact(artifact_id=artifact.artifact_id, parts=[Part(text="")])
             update.artifact.CopyFrom(before or empty)
-            attempt.add(event)
+            attempt.add(event.SerializeToString(), event)
     return frozenset(artifact.artifact_id for artifact in artifacts) - saved.keys()
