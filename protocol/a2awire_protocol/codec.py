@@ -134,8 +134,7 @@ def _field_writer(field: Field) -> Convert | None:
 
 @lru_cache(maxsize=64)
 def _write_seconds(seconds: int) -> str:
-    year, *rest = time.gmtime(seconds)[:6]
-    return "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(year, *rest)
+    return "{:04}-{:02}-{:02}T{:02}:{:02}:{:02}".format(*time.gmtime(seconds))
 
 
 def _write_timestamp(stamp: Timestamp) -> str:

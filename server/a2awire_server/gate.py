@@ -58,9 +58,8 @@ class Gate:
         if self._authenticator.enabled:
             await self._authenticator.identify(call)
         # Also with no authentication here: they may be meant for a gateway in front.
-        for name in self._authenticator.secret_headers:
-            if name in call.headers:
-                del call.headers[name]
+        for name in self._authenticator.secret_headers.intersection(call.headers):
+            del call.headers[name]
         if self._rates:
             self._rates.take(call.caller.id or call.peer)
 

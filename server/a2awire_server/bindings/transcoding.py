@@ -2,6 +2,7 @@
 
 import json
 import math
+from functools import partial
 from operator import attrgetter
 from typing import Any
 from urllib.parse import parse_qsl
@@ -23,13 +24,14 @@ from a2awire_protocol.routes import METHODS, Router, bind_request, bind_variable
 from a2awire_server.bindings import sse
 from a2awire_server.bindings.exchange import BodyReader, Disconnected, Exchange
 from a2awire_server.call import Call
-from a2awire_server.engine.streams import Event
+from a2awire_server.engine.streams import Event, Stop
 from a2awire_server.gate import Gate, as_a2a_error
 from a2awire_server.settings import Settings
 
 A2A_JSON = names.A2A_JSON.encode()
 JSON = b"application/json"
 
+_JSONRPC_RESULT = b'{"jsonrpc":"2.0","id":%b,"result":%b}'
 _event_json = attrgetter("json")
 
 
@@ -48,11 +50,13 @@ class Transcoder:
                 call.method = method.name
                 await self._gate.admit(call)
                 body = await self._bodies.read(exchange) if exchange.verb == "POST" else b""
-                query = _read_query(exchange, call)
+                if query := exchange.query:
+                    _read_version(query, call)
                 request = bind_request(method, variables, query, body, self._max_values)
                 del body  # a call can last for hours
                 response = await self._gate.invoke(method, request, call)
-                _echo_extensions(exchange, call)
+                if call.extensions:
+                    _echo_extensions(exchange, call)
                 if method.streams:
                     await sse.write_events(
                         exchange, response, self._keepalive, _event_json, errors.to_http
@@ -68,11 +72,6 @@ class Transcoder:
 
     async def jsonrpc(self, exchange: Exchange, call: Call, tenant: str) -> None:
         request_id = b"null"
-
-        def failure(error: A2AError) -> dict[str, Any]:
-            identity = orjson.Fragment(request_id)
-            return {"jsonrpc": "2.0", "id": identity, "error": errors.to_jsonrpc(error)}
-
         try:
             with self._gate.observe(call):
                 await self._gate.admit(call)
@@ -82,56 +81,54 @@ class Transcoder:
                 del envelope  # a call can last for hours
                 if tenant:
                     bind_variable(request, "tenant", tenant)
-                _read_query(exchange, call)
+                if exchange.query:
+                    _read_version(exchange.query, call)
                 response = await self._gate.invoke(method, request, call)
-                _echo_extensions(exchange, call)
-                head = b'{"jsonrpc":"2.0","id":%b,"result":' % request_id
+                if call.extensions:
+                    _echo_extensions(exchange, call)
                 if method.streams:
-
-                    def encode(event: Event) -> bytes:
-                        if not call.legacy:
-                            return b"%b%b}" % (head, event.json)
-                        parsed, final = StreamResponse.FromString(event.wire), response.until
-                        result = legacy.write_event(parsed, event.stop >= final)
-                        return b"%b%b}" % (head, orjson.dumps(result))
-
-                    await sse.write_events(exchange, response, self._keepalive, encode, failure)
+                    encode = partial(_jsonrpc_event, request_id, call.legacy, response.until)
+                    describe = partial(_jsonrpc_failure, request_id)
+                    await sse.write_events(exchange, response, self._keepalive, encode, describe)
                     return
-                result = (
-                    legacy.write_result(method, response)
-                    if call.legacy
-                    else codec.to_dict(response)
-                )
-                reply = b"%b%b}" % (head, orjson.dumps(result))
+                if call.legacy:
+                    result = orjson.dumps(legacy.write_result(method, response))
+                else:
+                    result = codec.to_json(response)
         except Disconnected:
             return
         except Exception as raised:
             error = as_a2a_error(raised)
-            at_the_door = error.jsonrpc_code == errors.JSONRPC_HTTP_REFUSAL
-            await exchange.refuse(
-                error, error.http_status if at_the_door else 200, JSON, failure(error)
-            )
+            status = error.http_status if error.jsonrpc_code == errors.JSONRPC_HTTP_REFUSAL else 200
+            await exchange.refuse(error, status, JSON, _jsonrpc_failure(request_id, error))
             return
-        await exchange.respond(200, JSON, reply)
+        await exchange.respond(200, JSON, _JSONRPC_RESULT % (request_id, result))
+
+
+def _jsonrpc_event(request_id: bytes, in_0_3: bool, until: Stop, event: Event) -> bytes:
+    if not in_0_3:
+        return _JSONRPC_RESULT % (request_id, event.json)
+    result = legacy.write_event(StreamResponse.FromString(event.wire), event.stop >= until)
+    return _JSONRPC_RESULT % (request_id, orjson.dumps(result))
+
+
+def _jsonrpc_failure(request_id: bytes, error: A2AError) -> dict[str, Any]:
+    return {"jsonrpc": "2.0", "id": orjson.Fragment(request_id), "error": errors.to_jsonrpc(error)}
 
 
 async def refuse_http(exchange: Exchange, error: A2AError) -> None:
     await exchange.refuse(error, error.http_status, A2A_JSON, errors.to_http(error))
 
 
-def _read_query(exchange: Exchange, call: Call) -> str:
-    query = exchange.query
-    if query:
-        for name, value in parse_qsl(query):
-            if name.lower() == names.VERSION_HEADER:
-                call.headers.setdefault(names.VERSION_HEADER, value)
-    return query
+def _read_version(query: str, call: Call) -> None:
+    for name, value in parse_qsl(query):
+        if name.lower() == names.VERSION_HEADER:
+            call.headers.setdefault(names.VERSION_HEADER, value)
 
 
 def _echo_extensions(exchange: Exchange, call: Call) -> None:
-    if call.extensions:
-        header = names.LEGACY_EXTENSIONS_HEADER if call.legacy else names.EXTENSIONS_HEADER
-        exchange.add_header(header, ",".join(sorted(call.extensions)))
+    header = names.LEGACY_EXTENSIONS_HEADER if call.legacy else names.EXTENSIONS_HEADER
+    exchange.add_header(header, ",".join(sorted(call.extensions)))
 
 
 def _read_id(envelope: Any) -> bytes:
