@@ -76,6 +76,7 @@ class SqliteStore(SqlStore):
             f"""
             PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA foreign_keys = ON;
             PRAGMA journal_size_limit = {64 * MIB};
+            PRAGMA temp_store = MEMORY; -- or a batch's statement journals spill to a file
             UPDATE a2awire_hooks SET due = 0 WHERE delivered < latest;
             """
         )
