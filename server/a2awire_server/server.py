@@ -4,18 +4,16 @@ import asyncio
 import contextlib
 import errno
 import functools
-import gc
 import logging
 import re
 import signal
 import socket
-import sys
 import threading
 from collections.abc import Mapping
 from typing import Any, Self
 
 from a2awire_protocol import SecurityScheme, Unavailable
-from a2awire_server import telemetry
+from a2awire_server import process, telemetry
 from a2awire_server.agent import Agent, slug
 from a2awire_server.banner import banner
 from a2awire_server.bindings.asgi import AsgiExchange, Receive, Scope, Send
@@ -99,19 +97,10 @@ class Server:
     def run(self) -> None:
         """Serves until SIGTERM or Ctrl-C, and then drains. A second signal cuts the drain short."""
         configure_logging(self.settings.log_format)
-        loop_factory = None
-        if sys.platform != "win32":
-            import resource
-
-            import uvloop
-
-            loop_factory = uvloop.new_event_loop
-            # Each HTTP stream takes a file descriptor, and the usual soft limit is 1024.
-            with contextlib.suppress(ValueError, OSError):
-                hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-                resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+        process.allow_many_files()
+        process.reuse_large_buffers()
         # Not closed: that would wait without end for an agent that ignores its cancellation.
-        asyncio.Runner(loop_factory=loop_factory).run(self._serve_until_signal())
+        asyncio.Runner(loop_factory=process.new_event_loop).run(self._serve_until_signal())
 
     async def _serve_until_signal(self) -> None:
         stop, loop = asyncio.Event(), asyncio.get_running_loop()
@@ -123,7 +112,7 @@ class Server:
             if threading.current_thread() is threading.main_thread():
                 for number in (signal.SIGINT, signal.SIGTERM):
                     signal.signal(number, on_signal)
-            _calm_the_collector()
+            process.calm_the_collector()
             self._announce()
             await stop.wait()
 
@@ -253,13 +242,6 @@ class _AsgiApp:
             await send({"type": "lifespan.shutdown.complete"})
         else:
             await send({"type": "websocket.close"})
-
-
-def _calm_the_collector() -> None:
-    """Calls make no cycles, yet by default those in flight would be walked every few calls."""
-    gc.collect()
-    gc.freeze()
-    gc.set_threshold(20_000)
 
 
 def _by_tenant(agents: Agent | Mapping[str, Agent], settings: Settings) -> dict[str, Agent]:
