@@ -35,20 +35,17 @@ async def task_size(lab, options):
     for store, (row, (size, work)) in itertools.product(
         lab.stores, zip(rows, SIZED.values(), strict=True)
     ):
-        async with (
-            lab.serve("ours", lab.new_store(store)) as server,
-            caller(server, "gRPC") as calling,
-        ):
-            measures = {
-                scale: functools.partial(
-                    run_round,
-                    functools.partial(work, calling, size * scale),
-                    server.cpu_seconds,
-                    calls=3 if scale == 1 else 1,
-                    concurrency=1,
+        async with contextlib.AsyncExitStack() as stack:
+            measures = {}
+            # A server for each size, or the small tasks would live in the memory that the large
+            # ones had paid for. Both get the same amount of work.
+            for scale in (1, 10):
+                server = await stack.enter_async_context(lab.serve("ours", lab.new_store(store)))
+                calling = await stack.enter_async_context(caller(server, "gRPC"))
+                call = functools.partial(work, calling, size * scale)
+                measures[scale] = functools.partial(
+                    run_round, call, server.cpu_seconds, calls=10 // scale, concurrency=1
                 )
-                for scale in (1, 10)
-            }
             medians = await alternate(measures, options.rounds)
         row.append(times(medians[10].cpu / medians[1].cpu))
     report.table("Server CPU for a task ten times as large", ["Growth", *lab.stores], rows)
