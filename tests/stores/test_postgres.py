@@ -77,6 +77,22 @@ async def test_other_replicas_are_told_which_tasks_changed(open_at, url):
     assert sorted(heard) == ids
 
 
+async def test_a_listen_that_failed_is_tried_again(open_at, url, monkeypatch):
+    async def refuse(*arguments):
+        raise OSError("as on a standby")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("asyncpg.Connection.add_listener", refuse)
+        reader = await open_at(url)
+    told = asyncio.Queue()
+    reader.on_changed = told.put_nowait
+    await reader.check()
+    writer = await open_at(url)
+    await put(writer, new("a"))
+    await put(writer, change("a", 1))
+    assert await told.get() == ["a"]
+
+
 async def test_replicas_that_race_in_any_order_get_one_winner_and_no_deadlock(open_at, url):
     stores = [await open_at(url) for _ in range(4)]
     shuffled = random.Random(1).sample

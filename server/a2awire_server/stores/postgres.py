@@ -198,6 +198,8 @@ class PostgresStore(SqlStore):
             self._listener = await self._connect()
             await self._listener.add_listener(_CHANNEL, self._hear)
         except _FAILURES as error:
+            if self._listener:
+                self._listener.terminate()  # so that the next check tries again
             log.debug("cannot LISTEN, so other replicas' changes come by polling: %s", error)
 
     def _hear(self, connection: object, pid: int, channel: str, payload: object) -> None:
