@@ -16,9 +16,9 @@ def banner(
     store: str,
     url: str | None,
     grpc_address: str | None,
-    needs_token: bool,
+    credential: str | None,
 ) -> str:
-    """`agents` has each agent's name, by tenant."""
+    """`agents` has each agent's name, by tenant. `credential` is a header up to its secret."""
     tenant = next(iter(agents))
     base = url and f"{url}/{tenant}".rstrip("/")
     served = ", ".join(f"{name} as /{t}" if t else name for t, name in agents.items())
@@ -38,7 +38,7 @@ def banner(
     body = shlex.quote(json.dumps({"tenant": tenant, **request} if tenant else request))
     # A fixed id would make each paste a repeat of the first.
     body = body.replace(_FRESH_ID, "try-'$(date +%s)'-{}")
-    auth = ' -H "Authorization: Bearer $TOKEN"' if needs_token else ""
+    auth = f' -H "{credential}$TOKEN"' if credential else ""
     cert = " {0}cert client.pem {0}key client.key" if settings.client_ca else ""
     if grpc_address:
         options = ("" if settings.tls_cert else " -plaintext") + cert.format("-") + auth

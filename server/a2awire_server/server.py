@@ -123,8 +123,8 @@ class Server:
             return
         names = {tenant: agent.card.name for tenant, agent in self._agents.items()}
         store = "PostgreSQL" if self._engine.store.shared else self._store_location  # no password
-        token = self._authenticator.by_header and not settings.allow_anonymous
-        print(banner(settings, names, store, self.url, self.grpc_address, token), flush=True)
+        credential = self._authenticator.credential_prefix()
+        print(banner(settings, names, store, self.url, self.grpc_address, credential), flush=True)
 
     async def _start_on_demand(self) -> None:
         if not self._running:

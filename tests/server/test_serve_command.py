@@ -7,6 +7,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 
 import pytest
 
@@ -55,6 +56,28 @@ async def test_the_printed_lines_work_when_pasted_and_grpcurl_can_explore(spawn,
     assert re.findall(r"TASK_STATE_(\w+)", streamed) == ["SUBMITTED", "WORKING", "COMPLETED"]
     missing = shell(grpcurl.format("""-d '{"id": "x"}'""") + f"{service}/GetTask 2>&1 || true")
     assert '"reason": "TASK_NOT_FOUND"' in missing
+
+
+OWN_HEADER = """
+from a2awire_protocol import SecurityScheme
+from a2awire_server import Server, agent
+
+header = {"location": "header", "name": "X-Pass"}
+Server(
+    agent(lambda turn: turn.caller.name),
+    authenticate=lambda headers: headers.get("x-pass"),
+    security_scheme=SecurityScheme(api_key_security_scheme=header),
+    port=0,
+    grpc_port=0,
+).run()
+"""
+
+
+async def test_the_printed_call_names_the_server_s_own_header(spawn, tmp_path):
+    (tmp_path / "serve").write_text(OWN_HEADER)  # run as `python serve`
+    server = await spawn(program=sys.executable)
+    [line] = re.findall(r"^  (curl .*)$", server.output, re.MULTILINE)
+    assert output_of(json.loads(shell(f"TOKEN=alice; {line}"))["task"]) == "alice"
 
 
 @pytest.mark.parametrize("flag", ["--port", "--grpc-port"])

@@ -57,6 +57,13 @@ class Authenticator:
             raise SetupError("security_scheme describes an authenticate function; give one too")
         self._refuse_unenforced()
 
+    def credential_prefix(self) -> str | None:
+        """How a header that carries a credential begins, if a caller needs one."""
+        if not self.by_header or self._settings.allow_anonymous:
+            return None
+        own = self._scheme.api_key_security_scheme
+        return f"{own.name}: " if own.location == "header" else "Authorization: Bearer "
+
     def _refuse_unenforced(self) -> None:
         """A setting that would silently protect nothing is a mistake."""
         s = self._settings
