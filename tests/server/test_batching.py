@@ -1,0 +1,74 @@
+"""What the engine shares between calls and between events must not show."""
+
+import asyncio
+import itertools
+import time
+import uuid
+
+from a2awire_server import Completed, agent
+from a2awire_server.bindings.convoy import Convoy
+from a2awire_server.ids import new_id
+from tests.support.wire import output_of, state_of
+
+
+async def test_a_lone_call_waits_for_no_convoy():
+    convoy = Convoy()
+    for _ in range(3):
+        assert convoy.join() is None
+        await convoy.join()  # close behind, so it leaves once the loop has been quiet
+
+
+async def test_a_convoy_leaves_together_and_also_if_calls_never_stop():
+    convoy = Convoy()
+    convoy.join()
+    waiting = [convoy.join(), convoy.join()]
+    waiting.pop().cancel()  # a caller that hung up
+    while not waiting[0].done():
+        assert len(waiting) < 100
+        waiting.append(convoy.join())
+        await asyncio.sleep(0)
+    assert len(waiting) > 10 and all(departure.done() for departure in waiting[:-1])
+
+
+async def test_calls_that_arrive_together_each_get_their_own_answer(start):
+    @agent
+    async def echo(turn):
+        return turn.text
+
+    wire, texts = await start(echo), [str(number) for number in range(200)]
+    assert list(map(output_of, await asyncio.gather(*map(wire.send, texts)))) == texts
+
+
+STEPS = {
+    "bare": lambda turn: turn.progress(),
+    "words": lambda turn: turn.progress("a note"),
+    "metadata": lambda turn: turn.progress(metadata={"seen": True}),
+    "artifact": lambda turn: turn.artifact("output"),
+}
+
+
+async def test_the_reply_to_a_send_is_the_stored_task_whatever_shared_its_commit(serve, dial):
+    @agent
+    async def scripted(turn):
+        *steps, ending = turn.text.split()
+        for step in steps:
+            await STEPS[step](turn)
+        if ending == "farewell":
+            raise Completed("goodbye")
+
+    wire = await dial(await serve(scripted))
+    for *steps, ending in itertools.product(STEPS, STEPS, STEPS, ("silence", "farewell")):
+        task = await wire.send(" ".join([*steps, ending]))
+        assert state_of(task) == "completed"
+        assert ("message" in task["status"]) == (ending == "farewell")
+        assert task == await wire.get(task["id"])
+
+
+def test_ids_are_distinct_version_7_uuids_of_the_present():
+    began = time.time_ns() // 10**6
+    ids = [new_id() for _ in range(1000)]
+    assert len({each[15:] for each in ids}) == 1000
+    for each in ids:
+        parsed = uuid.UUID(each)
+        assert (str(parsed), parsed.version) == (each, 7)
+        assert began <= parsed.int >> 80 <= time.time_ns() // 10**6
