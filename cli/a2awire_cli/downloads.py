@@ -10,8 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from a2awire_cli.failures import INTERNAL, Failure
-from a2awire_cli.views import last_words
 from a2awire_protocol import File, Part, Task, data_of, files_of, lifecycle, parts, text_of
+from a2awire_protocol.fold import last_words
 
 _MAX_NAME_BYTES = 200  # of the usual 255, leaving room for a number
 _WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d) *(\.|$)", re.IGNORECASE)

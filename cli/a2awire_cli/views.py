@@ -19,6 +19,7 @@ from a2awire_protocol import (
     text_of,
     values,
 )
+from a2awire_protocol.fold import last_words
 
 
 class TaskView:
@@ -160,14 +161,6 @@ class ChatView(TaskView):
 
     def _block(self, label: str, content: str) -> None:
         self._page.block("", content)
-
-
-def last_words(task: Task) -> Message:
-    """The status message, or the answer of an agent that leaves it in the history alone."""
-    if task.status.HasField("message") or task.artifacts or not task.history:
-        return task.status.message
-    answered = task.status.state == lifecycle.COMPLETED and task.history[-1].role == Role.ROLE_AGENT
-    return task.history[-1] if answered else task.status.message
 
 
 def _beyond(shown: list[Part], whole: Sequence[Part]) -> Sequence[Part] | None:

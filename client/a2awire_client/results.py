@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from a2awire_client.errors import TaskFailed
-from a2awire_protocol import File, Message, Part, Role, StreamResponse, Task, lifecycle, parts
+from a2awire_protocol import File, Message, Part, StreamResponse, Task, lifecycle, parts
+from a2awire_protocol.fold import last_words
 
 _UNSUCCESSFUL = lifecycle.TERMINAL - {lifecycle.COMPLETED}
 
@@ -65,13 +66,7 @@ class Result:
 
 def closing_words(task: Task) -> Sequence[Part]:
     """Many agents make no artifact, and put their answer in the last message of the task."""
-    if task.status.state != lifecycle.COMPLETED:
-        return ()
-    if task.status.HasField("message"):
-        return task.status.message.parts
-    if task.history and task.history[-1].role == Role.ROLE_AGENT:
-        return task.history[-1].parts
-    return ()
+    return last_words(task).parts if task.status.state == lifecycle.COMPLETED else ()
 
 
 @dataclass(slots=True)

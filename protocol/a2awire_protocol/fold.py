@@ -2,8 +2,15 @@
 
 from google.protobuf.struct_pb2 import Struct
 
-from a2awire_generated.a2a_pb2 import Artifact, StreamResponse, Task, TaskArtifactUpdateEvent
-from a2awire_protocol.lifecycle import RUNNING
+from a2awire_generated.a2a_pb2 import (
+    Artifact,
+    Message,
+    Role,
+    StreamResponse,
+    Task,
+    TaskArtifactUpdateEvent,
+)
+from a2awire_protocol.lifecycle import COMPLETED, RUNNING
 
 
 class TaskFold:
@@ -77,3 +84,11 @@ def copy_task(
     if task.HasField("metadata"):
         into.metadata.CopyFrom(task.metadata)
     return into
+
+
+def last_words(task: Task) -> Message:
+    """The status message, or the answer of an agent that leaves it in the history alone."""
+    if task.status.HasField("message") or task.artifacts or not task.history:
+        return task.status.message
+    answered = task.status.state == COMPLETED and task.history[-1].role == Role.ROLE_AGENT
+    return task.history[-1] if answered else task.status.message

@@ -1,18 +1,8 @@
-"""Seeded fuzzing: brief by default, and at length with FUZZ_EXAMPLES=20000."""
+"""Damages a sound JSON document in a few places."""
 
 import copy
-import os
 
-from hypothesis import HealthCheck, settings
 from hypothesis import strategies as st
-
-fuzz = settings(
-    max_examples=int(os.environ.get("FUZZ_EXAMPLES", "100")),
-    derandomize=True,
-    database=None,
-    deadline=None,
-    suppress_health_check=list(HealthCheck),
-)
 
 _ODD = [None, True, False, 0, -1, 2**53 + 1, 10**400, 0.5, float("nan"), "", "x", "\ud800", "\0"]
 

@@ -14,7 +14,7 @@ from a2awire_protocol import (
     to_dict,
 )
 from a2awire_protocol.routes import METHODS
-from tests.client.fuzzing import damaged, fuzz
+from tests.client.fuzzing import damaged
 
 PARTS = [
     {"kind": "text", "text": "hi", "metadata": {"a": 1}},
@@ -206,7 +206,6 @@ def test_a_card_with_no_0_3_interface_promises_none():
 names = st.sampled_from(list(CALLS))
 
 
-@fuzz
 @given(names.flatmap(lambda name: st.tuples(st.just(name), damaged(CALLS[name][0]))))
 def test_damaged_params_are_read_or_refused_by_name(call):
     name, params = call
@@ -218,7 +217,6 @@ def test_damaged_params_are_read_or_refused_by_name(call):
         assert json.dumps(legacy.write_request(method(name), request), allow_nan=False)
 
 
-@fuzz
 @given(names.flatmap(lambda name: st.tuples(st.just(name), damaged(CALLS[name][1]))))
 def test_damaged_results_are_read_or_refused(call):
     name, result = call
