@@ -9,7 +9,8 @@ import sys
 
 from a2awire_server.settings import MIB
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+_LARGEST_KEPT_BYTES = 32 * MIB  # the most that glibc allows
 _KEPT_FREE_BYTES = 256 * MIB  # the copies that are made of one request of the largest size
 
 
@@ -42,5 +43,5 @@ def reuse_large_buffers() -> None:
     """glibc gives them back to the system, and the next large call pays for every page again."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_KEPT_BYTES)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE_BYTES)

@@ -46,9 +46,10 @@ class Servicer:
     ) -> a2a.SendMessageResponse:
         blocks, history_length = True, None
         if request.HasField("configuration"):
-            options = request.configuration
-            blocks, history_length = not options.return_immediately, _history_length(options)
+            blocks = not request.configuration.return_immediately
+            history_length = _history_length(request.configuration)
         accepted = await self._accept(request, call, blocks)
+        del request  # no limit counts that of a repeat, which may wait for hours
         if isinstance(accepted, a2a.Message):
             return a2a.SendMessageResponse(message=accepted)
         try:

@@ -1,6 +1,7 @@
 """Each limit on load gives a clear refusal, and lets go again."""
 
 import asyncio
+import gc
 from collections import Counter
 from types import SimpleNamespace
 
@@ -8,6 +9,7 @@ import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from a2awire_protocol import SendMessageRequest
 from a2awire_server import InputRequired, agent
 from a2awire_server.security import rates
 from tests.security.doors import ALICE, BOB, KEYS, whoami
@@ -217,3 +219,28 @@ async def test_a_stream_that_falls_behind_is_told_to_subscribe_again(start):
     assert (error.reason, bool(error.retry_delay)) == ("TOO_MANY", True)
     [task] = (await wire.list())["tasks"]
     assert state_of(await wire.finished(task["id"])) == "completed"
+
+
+async def test_repeats_that_wait_for_their_task_do_not_hold_their_messages(start):
+    release, waiting = asyncio.Event(), asyncio.Semaphore(0)
+
+    @agent
+    async def slow(turn):
+        await release.wait()
+
+    def requests_in_memory():
+        gc.collect()
+        return sum(type(thing) is SendMessageRequest for thing in gc.get_objects())
+
+    wire = await start(slow)
+    engine = wire.server._engine
+    wait, engine.wait = engine.wait, lambda live: (waiting.release(), wait(live))[1]
+    await wire.submit("go", messageId="same")
+    repeats = [asyncio.create_task(wire.send("go", messageId="same")) for _ in range(20)]
+    for _ in repeats:
+        await waiting.acquire()
+    held = requests_in_memory()
+    release.set()
+    await asyncio.gather(*repeats)
+    callers_own = len(repeats) if wire.binding == "grpc" else 0
+    assert held - requests_in_memory() - callers_own <= 2

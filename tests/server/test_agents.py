@@ -232,6 +232,23 @@ async def test_a_quick_reply_that_declines_costs_the_stream_no_event(start, stor
     ]
 
 
+async def test_a_repeat_joins_a_blocking_send_that_a_quick_reply_declined(start):
+    began, release = asyncio.Event(), asyncio.Event()
+
+    @agent
+    async def slow(turn):
+        began.set()
+        await release.wait()
+
+    slow.quick_reply(lambda turn: None)
+    wire = await start(slow)
+    first = asyncio.create_task(wire.send("go", messageId="same"))
+    await began.wait()
+    repeat = await wire.submit("go", messageId="same")
+    release.set()
+    assert (await first)["id"] == repeat["id"] and state_of(repeat) != "completed"
+
+
 async def test_hanging_up_during_a_quick_reply_cancels_nothing(start):
     asked, decide, ran = asyncio.Event(), asyncio.Event(), asyncio.Queue()
 

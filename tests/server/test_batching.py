@@ -4,6 +4,9 @@ import asyncio
 import itertools
 import time
 import uuid
+from types import SimpleNamespace
+
+import pytest
 
 from a2awire_server import Completed, agent
 from a2awire_server.bindings.convoy import Convoy
@@ -18,16 +21,18 @@ async def test_a_lone_call_waits_for_no_convoy():
         await convoy.join()  # close behind, so it leaves once the loop has been quiet
 
 
-async def test_a_convoy_leaves_together_and_also_if_calls_never_stop():
-    convoy = Convoy()
+@pytest.mark.parametrize(("seconds_a_turn", "size"), [(0, 32), (0.003, 4)])
+async def test_a_convoy_leaves_together_also_if_calls_never_stop(monkeypatch, seconds_a_turn, size):
+    clock = SimpleNamespace(monotonic=lambda: len(waiting) * seconds_a_turn)
+    monkeypatch.setattr("a2awire_server.bindings.convoy.time", clock)
+    convoy, waiting = Convoy(), []
     convoy.join()
-    waiting = [convoy.join(), convoy.join()]
-    waiting.pop().cancel()  # a caller that hung up
+    waiting += [convoy.join(), convoy.join()]
+    waiting[1].cancel()  # a caller that hung up
     while not waiting[0].done():
-        assert len(waiting) < 100
         waiting.append(convoy.join())
         await asyncio.sleep(0)
-    assert len(waiting) > 10 and all(departure.done() for departure in waiting[:-1])
+    assert len(waiting) == size and all(departure.done() for departure in waiting)
 
 
 async def test_calls_that_arrive_together_each_get_their_own_answer(start):

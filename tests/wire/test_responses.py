@@ -105,7 +105,9 @@ async def test_an_early_refusal_reaches_a_caller_that_sends_first_and_closes_aft
 
 async def test_a_body_that_was_never_asked_for_ends_its_connection(serve):
     request = head("POST", "/", "Content-Length: 50000000", "Expect: 100-continue")
-    assert (await ask(await serve(mirror), request)).headers["connection"] == "close"
+    async with Connection(await serve(mirror, request_timeout="1d")) as connection:
+        assert (await connection.ask(request)).headers["connection"] == "close"
+        assert await connection.reader.read() == b""
 
 
 async def test_whole_requests_are_answered_before_a_broken_one(serve):
@@ -151,6 +153,38 @@ async def test_answers_do_not_pile_up_for_a_caller_that_reads_none(serve, dial, 
             await other.send("other")
         assert served.count("pile") < 6
         assert [(await connection.reply()).status for _ in range(12)] == [200] * 12
+
+
+async def test_a_request_that_waits_its_turn_is_not_timed_out(serve, monkeypatch):
+    behind = signal_on(monkeypatch, http_connection.Connection, "pause_writing")
+
+    @agent
+    async def wordy(turn):
+        return "x" * 20_000_000 if turn.text == "first" else "short"
+
+    server = await serve(wordy, request_timeout=1)
+    async with Connection(server) as connection:
+        for text in ("first", "y" * 1_000_000):
+            connection.writer.write(post("/message:send", sending(text)))
+        await behind.wait()
+        for _ in range(2):
+            assert (await ask(server, b"")).status == 408  # so the time has passed
+        assert [(await connection.reply()).status for _ in range(2)] == [200, 200]
+
+
+async def test_a_hang_up_is_noticed_after_a_large_body(serve, monkeypatch):
+    lost = signal_on(monkeypatch, http_connection.Connection, "connection_lost")
+    began = asyncio.Event()
+
+    @agent
+    async def endless(turn):
+        began.set()
+        await asyncio.Future()
+
+    async with Connection(await serve(endless)) as connection:
+        connection.writer.write(post("/message:send", sending("x" * 200_000)))
+        await began.wait()
+    await lost.wait()
 
 
 @pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="needs Linux")

@@ -5,18 +5,19 @@ gets a commit to itself, and finds the processor's caches full of gRPC's code.
 """
 
 import asyncio
+import time
 
 _QUIET_TURNS = 16
 _MOST_CALLS = 32
+_LONGEST_SECONDS = 0.01  # turns are slow while an agent computes between its awaits
 
 
 class Convoy:
-    """It counts turns of the loop, and never waits for a clock."""
-
     def __init__(self) -> None:
         self._loop = asyncio.get_running_loop()
         self._waiting: list[asyncio.Future[None]] = []
         self._turns_left = 0  # in which another call would be close behind the last
+        self._leaves_by = 0.0
 
     def join(self) -> "asyncio.Future[None] | None":
         """What a call must wait for, which is nothing unless it is close behind another."""
@@ -24,6 +25,8 @@ class Convoy:
         if not close_behind:
             self._loop.call_soon(self._count_turn)
             return None
+        if not self._waiting:
+            self._leaves_by = time.monotonic() + _LONGEST_SECONDS
         departure = self._loop.create_future()
         self._waiting.append(departure)
         return departure
@@ -32,8 +35,9 @@ class Convoy:
         self._turns_left -= 1
         if self._turns_left:
             self._loop.call_soon(self._count_turn)
-        if not self._turns_left or len(self._waiting) >= _MOST_CALLS:
-            for departure in self._waiting:
-                if not departure.done():  # or its caller has hung up
-                    departure.set_result(None)
-            self._waiting.clear()
+            if len(self._waiting) < _MOST_CALLS and time.monotonic() < self._leaves_by:
+                return
+        for departure in self._waiting:
+            if not departure.done():  # or its caller has hung up
+                departure.set_result(None)
+        self._waiting.clear()

@@ -114,7 +114,9 @@ class GrpcListener:
                 with self._gate.observe(call):
                     await self._gate.admit(call)
                     request = parse_binary(method.request, await self._receive(context), max_values)
-                    response = await self._gate.invoke(method, request, call)
+                    responding = self._gate.invoke(method, request, call)
+                    del request  # a call can last for hours
+                    response = await responding
                     if method.streams:
                         await _write_stream(response, call, context)
                         return None

@@ -54,12 +54,13 @@ class Request(Exchange):
             if self.expects_continue:
                 self.expects_continue = False
                 self._send(_STATUS_LINES[100] + b"\r\n")
-            self.connection.transport.resume_reading()
             await self.connection.changed()
         if self.gone and not self.whole:
             raise Disconnected
         piece = bytes(self.unread)
         self.unread.clear()
+        if not self.whole:
+            self.connection.pace()
         return piece, not self.whole
 
     async def respond(self, status: int, content_type: bytes, body: bytes) -> None:
@@ -74,7 +75,6 @@ class Request(Exchange):
             on_hang_up()
         framing = b"transfer-encoding: chunked\r\n" if self.chunks_known else b""
         self._send(self._head(200, content_type, framing))
-        self.connection.drop_body(self)
 
     async def write(self, piece: bytes, last: bool = False) -> None:
         while self.connection.caller_behind and not self.gone:
@@ -91,6 +91,9 @@ class Request(Exchange):
 
     def _head(self, status: int, content_type: bytes, more: bytes) -> bytes:
         self.answered = True
+        if self.unread:  # no one will read it, or the rest
+            self.unread.clear()
+            self.connection.pace()
         if self.expects_continue and not self.whole:
             self.keep_alive = False  # there is no telling whether its body will follow
         for header in self.reply_headers:
@@ -123,6 +126,7 @@ class Connection(asyncio.Protocol):
         self._waiting: deque[Request] = deque()  # sent ahead of their turn
         self._serving: Request | None = None
         self._waiter: asyncio.Future[None] | None = None
+        self._paused = False
         self._closing = False  # no further request is served
         self._fault: A2AError | None = None  # told after the requests that came before it
         self._receiving_since: float | None = time.monotonic()
@@ -185,6 +189,15 @@ class Connection(asyncio.Protocol):
                 return
         if self._framing_bytes >= MAX_HEADER_BYTES:
             self._refuse(TooLarge(f"the headers pass the limit of {MAX_HEADER_BYTES:,} bytes"))
+        self.pace()
+
+    def pace(self) -> None:
+        """Reads unless enough is waiting, since only reading shows that a caller has hung up."""
+        body = self._arriving.unread if self._arriving else b""
+        paused = len(body) > _READ_AHEAD_BYTES or len(self._waiting) > 0
+        if paused != self._paused and not self.transport.is_closing():
+            self._paused = paused
+            (self.transport.pause_reading if paused else self.transport.resume_reading)()
 
     def _decline_upgrade(self, rest: bytes) -> bytes:
         """The request again, without its offer of another protocol.
@@ -230,8 +243,6 @@ class Connection(asyncio.Protocol):
         self._framing_bytes = 0
         if (request := self._arriving) and not request.answered:
             request.unread += piece
-            if len(request.unread) > _READ_AHEAD_BYTES:
-                self.transport.pause_reading()
             self._wake()
 
     def on_message_complete(self) -> None:
@@ -242,39 +253,30 @@ class Connection(asyncio.Protocol):
             if not self._serving:
                 self._advance()
 
-    def drop_body(self, request: Request) -> None:
-        """Reads on, since a connection that is not read does not show that its caller hung up."""
-        request.unread.clear()
-        if not self._waiting:
-            self.transport.resume_reading()
-
     def finish(self, request: Request) -> None:
         """Called when its handler has returned."""
         self._serving = self._idle_since = request.on_hang_up = None
         self._closing |= not request.keep_alive
-        if not self.transport.is_closing():
-            self.drop_body(request)
-            self._advance()
+        self._advance()
 
     def _advance(self) -> None:
         """Serves the next request if its turn has come, or closes if nothing is left to do."""
-        if self.transport.is_closing():
+        if self._serving or self.caller_behind or self.transport.is_closing():
             return
-        if self._serving or self.caller_behind:
-            if self._waiting:
-                self.transport.pause_reading()
-        elif self._waiting and not self._closing:
+        if self._waiting and not self._closing:
             self._serving = self._waiting.popleft()
-            if not self._waiting:
-                self.transport.resume_reading()
             self.port.serve(self._serving)
+            if self._paused:
+                self.pace()
         elif self._fault:
             if not self._closing:
                 self._tell(self._fault)
             self.transport.close()
-        # To close on a body that is still coming would reset the caller before it read its answer.
         elif self._closing and (self._waiting or not self._arriving):
             self.transport.close()
+        # To close on a body that is still coming would reset the caller before it read its answer.
+        elif self._closing and self.transport.can_write_eof():
+            self.transport.write_eof()
 
     def _refuse(self, fault: A2AError) -> None:
         self._fault, self._receiving_since = fault, None
@@ -298,7 +300,7 @@ class Connection(asyncio.Protocol):
         if self.transport.is_closing():
             return
         if self._receiving_since:
-            if self._serving not in (None, self._arriving):
+            if self._waiting or self._serving not in (None, self._arriving):
                 self._receiving_since = now  # it came ahead of its turn, and may not be being read
             elif now - self._receiving_since > request_timeout:
                 self._refuse(RequestTimeout.after(request_timeout))

@@ -53,8 +53,9 @@ class Transcoder:
                 if query := exchange.query:
                     _read_version(query, call)
                 request = bind_request(method, variables, query, body, self._max_values)
-                del body  # a call can last for hours
-                response = await self._gate.invoke(method, request, call)
+                responding = self._gate.invoke(method, request, call)
+                del body, request  # a call can last for hours
+                response = await responding
                 if call.extensions:
                     _echo_extensions(exchange, call)
                 if method.streams:
@@ -78,12 +79,13 @@ class Transcoder:
                 envelope = codec.parse_json(await self._bodies.read(exchange), self._max_values)
                 request_id = _read_id(envelope)
                 method, request = _read_call(envelope, call)
-                del envelope  # a call can last for hours
                 if tenant:
                     bind_variable(request, "tenant", tenant)
                 if exchange.query:
                     _read_version(exchange.query, call)
-                response = await self._gate.invoke(method, request, call)
+                responding = self._gate.invoke(method, request, call)
+                del envelope, request  # a call can last for hours
+                response = await responding
                 if call.extensions:
                     _echo_extensions(exchange, call)
                 if method.streams:

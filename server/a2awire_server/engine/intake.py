@@ -44,7 +44,6 @@ class _Send:
     hook: Hook | None
     key: bytes | None
     size: int
-    blocks: bool
 
 
 class Intake:
@@ -74,11 +73,11 @@ class Intake:
             digest = hashlib.sha256(f"{tenant}\0{caller}\0".encode())
             digest.update(message.SerializeToString(deterministic=True))
             key = digest.digest()[:16]
-        send = _Send(agent, call, request, hook, key, request.ByteSize(), blocks)
+        send = _Send(agent, call, request, hook, key, request.ByteSize())
         if message.task_id:
             return self._answer(send)
         if agent.quick_reply_function is None:
-            return self._create(send, self._new_job(send))
+            return self._create(send, self._new_job(send), blocks)
         return self._greet(send, agent.quick_reply_function)
 
     def refusal(self, size: int) -> A2AError | None:
@@ -110,7 +109,7 @@ class Intake:
             raise refusal
         return earlier
 
-    async def _create(self, send: _Send, job: Job) -> LiveTask | Message:
+    async def _create(self, send: _Send, job: Job, blocks: bool = False) -> LiveTask | Message:
         if refusal := self.refusal(send.size) or self._oversize(send, 0):
             job.emitter.finish()
             return await self._earlier_or(send, refusal)
@@ -120,7 +119,7 @@ class Intake:
             attempt = self._journal.begin(live, message.context_id)
             attempt.create(message)
             stored = self._start(attempt, send, job)
-            if send.blocks:  # so it need not wake for the commit, only to wait again
+            if blocks:  # so it need not wake for the commit, only to wait again
                 await live.turn_over()
             outcome = await stored
         except BaseException:

@@ -23,7 +23,7 @@ from a2awire_server.words import agent_message
 log = logging.getLogger("a2awire.engine")
 
 _BATCH_CHANGES, _BATCH_BYTES = 512, 32 * MIB
-# gRPC hands over one call in every few turns of the loop, and a batch of one costs the most.
+# A call takes a few turns of the loop to reach its commit, and a batch of one costs the most.
 _QUIET_TURNS, _WORTHWHILE_BATCH = 4, 16
 _RETRY_SECONDS = 0.2
 # How long callers wait out a store failure before they are told of it.

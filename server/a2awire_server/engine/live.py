@@ -163,7 +163,8 @@ class Attempt:
         if state not in TRANSITIONS[self.state]:
             raise RuntimeError(f"a {state_name(self.state)} task cannot be {state_name(state)}")
         change = self.staged or self.change()
-        # The fold keeps no trace of a bare status once another follows, so this one can reuse it.
+        # The fold keeps no trace of a bare status once another follows, and artifacts between
+        # the two do not depend on either. So this one can take its place in `to_fold`.
         spare = change.bare_status
         event = StreamResponse() if spare is None else spare
         update = event.status_update
