@@ -32,8 +32,11 @@ async def compare(lab, options, store, binding, streams, concurrency=CONCURRENCY
             measures[name] = functools.partial(
                 run_round, call, server.cpu_seconds, options.seconds, concurrency=concurrency
             )
-        # One such round on a2a-sdk's durable stores takes most of a minute.
-        rounds = min(options.rounds, 3) if streams and store != "memory" else options.rounds
+        rounds = options.rounds
+        if not streams:
+            rounds *= 3  # these are short, and a shared machine's speed changes by the second
+        elif store != "memory":
+            rounds = min(rounds, 3)  # one on a2a-sdk takes most of a minute
         medians = await alternate(measures, rounds)
         return medians, {name: server.memory_bytes() for name, server in servers.items()}
 

@@ -56,7 +56,7 @@ async def stored_tasks(lab, options):
     for store in lab.stores:
         locations = {count: lab.new_store(store) for count in (FEW, MANY)}
         async with contextlib.AsyncExitStack() as stack:
-            reads = {"Get": {}, "List a page, with its total": {}}
+            reads = {"Get": {}, "List a page, with its total": {}, "List since 1970": {}}
             for count, location in locations.items():
                 filling_began = time.time_ns() // 1000
                 filled = lab.serve(
@@ -82,7 +82,7 @@ async def stored_tasks(lab, options):
 
 
 async def readers(stub, count, oldest):
-    """A get and a list. The gets go round up to 1,000 tasks from all over the store."""
+    """A get and two lists. The gets go round up to 1,000 tasks from all over the store."""
     request = a2a.ListTasksRequest(page_size=100, history_length=0)
     newest = (await stub.ListTasks(request, metadata=METADATA)).tasks[0].status.timestamp
     ids = []
@@ -97,11 +97,11 @@ async def readers(stub, count, oldest):
             await stub.GetTask(a2a.GetTaskRequest(id=next(wanted)), metadata=METADATA)
         ).artifacts
 
-    async def list_page():
-        page = await stub.ListTasks(a2a.ListTasksRequest(), metadata=METADATA)
+    async def list_page(**filters):
+        page = await stub.ListTasks(a2a.ListTasksRequest(**filters), metadata=METADATA)
         assert (len(page.tasks), page.total_size) == (50, count)
 
-    return get, list_page
+    return get, list_page, functools.partial(list_page, status_timestamp_after={"seconds": 1})
 
 
 async def start_up(lab, location):
