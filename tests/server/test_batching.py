@@ -14,11 +14,15 @@ from a2awire_server.ids import new_id
 from tests.support.wire import output_of, state_of
 
 
-async def test_a_lone_call_waits_for_no_convoy():
+async def test_lone_calls_wait_for_no_convoy_and_a_crowd_after_them_forms_one():
     convoy = Convoy()
-    for _ in range(3):
+    for _ in range(100):
         assert convoy.join() is None
-        await convoy.join()  # close behind, so it leaves once the loop has been quiet
+        for _ in range(20):
+            await asyncio.sleep(0)
+    departures = [convoy.join() for _ in range(50)]
+    assert all(departures[32:])
+    await departures[-1]
 
 
 @pytest.mark.parametrize(("seconds_a_turn", "size"), [(0, 32), (0.003, 4)])

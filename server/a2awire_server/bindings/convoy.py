@@ -9,6 +9,8 @@ import time
 
 _QUIET_TURNS = 16
 _MOST_CALLS = 32
+# Watching for company costs a lone call a fifteenth more, so after a few of them it is seldom done.
+_LONE_CALLS_WATCHED, _THEN_ONE_IN = 4, 32
 _LONGEST_SECONDS = 0.01  # turns are slow while an agent computes between its awaits
 
 
@@ -18,13 +20,17 @@ class Convoy:
         self._waiting: list[asyncio.Future[None]] = []
         self._turns_left = 0  # in which another call would be close behind the last
         self._leaves_by = 0.0
+        self._lone_calls = 0  # in a row
 
     def join(self) -> "asyncio.Future[None] | None":
         """What a call must wait for, which is nothing unless it is close behind another."""
-        close_behind, self._turns_left = self._turns_left, _QUIET_TURNS
-        if not close_behind:
-            self._loop.call_soon(self._count_turn)
+        if not self._turns_left:
+            self._lone_calls += 1
+            if self._lone_calls <= _LONE_CALLS_WATCHED or not self._lone_calls % _THEN_ONE_IN:
+                self._turns_left = _QUIET_TURNS
+                self._loop.call_soon(self._count_turn)
             return None
+        self._turns_left, self._lone_calls = _QUIET_TURNS, 0
         if not self._waiting:
             self._leaves_by = time.monotonic() + _LONGEST_SECONDS
         departure = self._loop.create_future()
