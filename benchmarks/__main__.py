@@ -32,7 +32,7 @@ async def main(options):
 parser = argparse.ArgumentParser("make bench ARGS=...")
 parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all by default")
 parser.add_argument("--rounds", type=int, default=5)
-parser.add_argument("--seconds", type=float, default=1, help="the length of a round")
+parser.add_argument("--seconds", type=float, default=3, help="each server's time in a round")
 parser.add_argument("--only", default="", help="just the rows of `calls` that have this text")
 parser.add_argument("--chart", help="where to write the chart of `calls`, as SVG")
 arguments = parser.parse_args()

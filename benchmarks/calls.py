@@ -5,7 +5,7 @@ import functools
 from pathlib import Path
 
 from benchmarks import report
-from benchmarks.load import CONCURRENCY, alternate, caller, run_round
+from benchmarks.load import CONCURRENCY, TURNS, alternate, apply_load, caller
 from benchmarks.report import megabytes, micros, millis, number, times
 
 CHUNKS = 200
@@ -21,6 +21,8 @@ WORK = [
 
 async def compare(lab, options, store, binding, streams, concurrency=CONCURRENCY):
     """Each server's medians, and its memory at the end. All start fresh."""
+    turns = 1 if streams else TURNS
+    seconds = options.seconds / turns
     async with contextlib.AsyncExitStack() as stack:
         servers, measures = {}, {}
         for name in ("ours", "sdk", "floor") if store == "memory" else ("ours", "sdk"):
@@ -30,14 +32,15 @@ async def compare(lab, options, store, binding, streams, concurrency=CONCURRENCY
             calling = await stack.enter_async_context(caller(server, binding))
             call = functools.partial(calling.stream, CHUNKS) if streams else calling.echo
             measures[name] = functools.partial(
-                run_round, call, server.cpu_seconds, options.seconds, concurrency=concurrency
+                apply_load,
+                call,
+                server.cpu_seconds,
+                seconds,
+                concurrency=concurrency,
             )
-        rounds = options.rounds
-        if not streams:
-            rounds *= 3  # these are short, and a shared machine's speed changes by the second
-        elif store != "memory":
-            rounds = min(rounds, 3)  # one on a2a-sdk takes most of a minute
-        medians = await alternate(measures, rounds)
+        # One such round on a2a-sdk's durable stores takes most of a minute.
+        rounds = min(options.rounds, 3) if streams and store != "memory" else options.rounds
+        medians = await alternate(measures, rounds, turns)
         return medians, {name: server.memory_bytes() for name, server in servers.items()}
 
 

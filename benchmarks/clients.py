@@ -12,7 +12,7 @@ from a2a.types import Role, SendMessageRequest
 
 from a2awire_client import connect
 from benchmarks import report
-from benchmarks.load import alternate, run_round
+from benchmarks.load import TURNS, alternate, apply_load
 from benchmarks.servers import CHUNK
 
 BINDINGS = {"gRPC": "GRPC", "HTTP+JSON": "HTTP+JSON", "JSON-RPC": "JSONRPC"}
@@ -51,14 +51,16 @@ async def clients(lab, options):
         async with lab.serve("ours", "memory") as server, contextlib.AsyncExitStack() as stack:
             measures = {
                 make: functools.partial(
-                    run_round,
+                    apply_load,
                     await make(stack, server.url, binding),
                     time.process_time,
-                    options.seconds,
+                    options.seconds / TURNS,
                 )
                 for make in (ours, sdk)
             }
-            cpu = [result.cpu for result in (await alternate(measures, options.rounds)).values()]
+            cpu = [
+                result.cpu for result in (await alternate(measures, options.rounds, TURNS)).values()
+            ]
         rows.append([label, *map(report.micros, cpu), report.times(cpu[1] / cpu[0])])
     header = ["Binding", "a2awire", "a2a-sdk", "Less by"]
     report.table("Client CPU for an echo task, in µs", header, rows)

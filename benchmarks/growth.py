@@ -8,7 +8,7 @@ import time
 from a2awire_generated import a2a_pb2 as a2a
 from a2awire_server.paging import write_token
 from benchmarks import report
-from benchmarks.load import METADATA, Round, alternate, caller, run_round
+from benchmarks.load import METADATA, Sample, alternate, apply_load, caller
 from benchmarks.report import megabytes, millis, times
 
 FEW, MANY = 10_000, 1_000_000
@@ -44,7 +44,7 @@ async def task_size(lab, options):
                 calling = await stack.enter_async_context(caller(server, "gRPC"))
                 call = functools.partial(work, calling, size * scale)
                 measures[scale] = functools.partial(
-                    run_round, call, server.cpu_seconds, calls=10 // scale, concurrency=1
+                    apply_load, call, server.cpu_seconds, calls=10 // scale, concurrency=1
                 )
             medians = await alternate(measures, options.rounds)
         row.append(times(medians[10].cpu / medians[1].cpu))
@@ -68,7 +68,7 @@ async def stored_tasks(lab, options):
                     reads.values(), await readers(stub, count, filling_began), strict=True
                 ):
                     measures[count] = functools.partial(
-                        run_round, call, server.cpu_seconds, options.seconds / 2, concurrency=1
+                        apply_load, call, server.cpu_seconds, options.seconds / 6, concurrency=1
                     )
             results = {name: await alternate(each, options.rounds) for name, each in reads.items()}
         if store != "memory":
@@ -106,7 +106,7 @@ async def readers(stub, count, oldest):
 
 async def start_up(lab, location):
     async with lab.serve("ours", location) as server:
-        return Round(0, 0, server.startup_seconds, 0)
+        return Sample(0, server.startup_seconds, [server.startup_seconds])
 
 
 async def memory(lab, options):
@@ -118,7 +118,7 @@ async def memory(lab, options):
         ):
             sizes = []
             for count in (10_000, 90_000):
-                await run_round(calling.echo, server.cpu_seconds, calls=count)
+                await apply_load(calling.echo, server.cpu_seconds, calls=count)
                 sizes.append(server.memory_bytes())
         rows.append([store, *map(megabytes, sizes), f"{sizes[1] / sizes[0] - 1:+.1%}"])
     header = ["Store", "After 10,000", "After 100,000", "Growth"]

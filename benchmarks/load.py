@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import itertools
 import statistics
 import time
 import uuid
@@ -16,6 +17,9 @@ from a2awire_generated import a2a_pb2_grpc
 from benchmarks.servers import CHUNK
 
 CONCURRENCY = 32
+# A shared machine changes speed by the second, so in a round of short calls each server has
+# several short turns.
+TURNS = 9
 HEADERS = {"a2a-version": "1.0"}
 METADATA = tuple(HEADERS.items())
 
@@ -120,6 +124,12 @@ async def caller(server, binding):
         yield HttpCaller(session, jsonrpc=binding == "JSON-RPC")
 
 
+class Sample(NamedTuple):
+    cpu: float
+    seconds: float
+    latencies: list
+
+
 class Round(NamedTuple):
     cpu: float  # seconds a call
     rate: float  # calls a second
@@ -127,11 +137,19 @@ class Round(NamedTuple):
     p99: float
 
     @classmethod
+    def of(cls, samples):
+        cpu, seconds, latencies = zip(*samples, strict=True)
+        latencies = sorted(itertools.chain(*latencies))
+        calls = len(latencies)
+        p50, p99 = (latencies[int(calls * share)] for share in (0.5, 0.99))
+        return cls(sum(cpu) / calls, calls / sum(seconds), p50, p99)
+
+    @classmethod
     def median(cls, rounds):
         return cls(*map(statistics.median, zip(*rounds, strict=True)))
 
 
-async def run_round(call, cpu_seconds, seconds=0, calls=0, concurrency=CONCURRENCY):
+async def apply_load(call, cpu_seconds, seconds=0, calls=0, concurrency=CONCURRENCY):
     """Calls for so many seconds, and at least so many times, and at least once for each worker."""
     latencies, started = [], 0
 
@@ -145,16 +163,16 @@ async def run_round(call, cpu_seconds, seconds=0, calls=0, concurrency=CONCURREN
 
     cpu, began = cpu_seconds(), time.perf_counter()
     await asyncio.gather(*(work() for _ in range(concurrency)))
-    elapsed, cpu = time.perf_counter() - began, cpu_seconds() - cpu
-    latencies.sort()
-    p50, p99 = (latencies[int(len(latencies) * share)] for share in (0.5, 0.99))
-    return Round(cpu / started, started / elapsed, p50, p99)
+    return Sample(cpu_seconds() - cpu, time.perf_counter() - began, latencies)
 
 
-async def alternate(measures, rounds):
-    """Runs each measure in turn, once to warm up and then `rounds` times. Gives the medians."""
+async def alternate(measures, rounds, turns=1):
+    """The medians of so many rounds, after one to warm up. In each, the measures take `turns`."""
     taken = {name: [] for name in measures}
     for _ in range(rounds + 1):
-        for name, measure in measures.items():
-            taken[name].append(await measure())
+        samples = {name: [] for name in measures}
+        for _, (name, measure) in itertools.product(range(turns), measures.items()):
+            samples[name].append(await measure())
+        for name, results in taken.items():
+            results.append(Round.of(samples[name]))
     return {name: Round.median(results[1:]) for name, results in taken.items()}

@@ -7,7 +7,7 @@ import time
 import grpc
 
 from benchmarks import report
-from benchmarks.load import caller, run_round
+from benchmarks.load import apply_load, caller
 from benchmarks.report import micros, millis, number, times
 
 IDLE, READERS, CHUNKS = 10_000, 1000, 100
@@ -48,9 +48,9 @@ async def hold_idle(server, sender, reader):
     async def subscribe():
         held.append(await reader.subscribe(ids.pop()))
 
-    await run_round(pause, server.cpu_seconds, calls=IDLE)
+    await apply_load(pause, server.cpu_seconds, calls=IDLE)
     before = server.memory_bytes()
-    await run_round(subscribe, server.cpu_seconds, calls=IDLE)
+    await apply_load(subscribe, server.cpu_seconds, calls=IDLE)
     each = (server.memory_bytes() - before) / len(held)
     for stream in held:
         reader.hang_up(stream)
@@ -63,7 +63,7 @@ async def fan_out(server, sender, reader):
     async def subscribe():
         held.append(await reader.subscribe(task_id))
 
-    await run_round(subscribe, server.cpu_seconds, calls=READERS)
+    await apply_load(subscribe, server.cpu_seconds, calls=READERS)
     before = server.cpu_seconds()
     reading = [reader.read_chunks(stream, CHUNKS) for stream in held]
     await asyncio.gather(sender.send(f"chunks {CHUNKS}", task_id), *reading)
