@@ -6,16 +6,15 @@ import pytest
 
 from a2awire_server import agent
 from a2awire_server.engine.streams import Stream
+from tests.support.signals import signal_on
 from tests.support.wire import Refusal, chunks_of, output_of, state_of
 
 
 async def test_a_reader_that_never_reads_is_cut_off_and_harms_no_other(
     serve, dial, binding, monkeypatch
 ):
-    go, dropped = asyncio.Event(), asyncio.Event()
+    go, dropped = asyncio.Event(), signal_on(monkeypatch, Stream, "_drop")
     chunks = [f"{number:05}".ljust(1500, ".") for number in range(20_000)]
-    drop = Stream._drop
-    monkeypatch.setattr(Stream, "_drop", lambda stream: (drop(stream), dropped.set()))
 
     @agent
     async def talker(turn):
@@ -59,8 +58,7 @@ async def test_each_late_subscriber_gets_a_snapshot_and_exactly_the_rest(start, 
 
 
 async def test_a_reader_that_hangs_up_leaves_nothing_behind(start, monkeypatch):
-    closed, close = asyncio.Event(), Stream.close
-    monkeypatch.setattr(Stream, "close", lambda stream: (close(stream), closed.set()))
+    closed = signal_on(monkeypatch, Stream, "close")
 
     @agent
     async def quiet(turn):

@@ -13,6 +13,7 @@ from a2awire_server import Caller, Server, agent
 from a2awire_server.bindings import http_connection, http_listener
 from a2awire_server.engine.streams import Stream
 from tests.support.hosting import hosted
+from tests.support.signals import signal_on
 from tests.support.wire import chunks_of, output_of, state_of
 from tests.wire.raw import Connection, ask, head, mirror, post, sending
 
@@ -26,13 +27,6 @@ def carry(request, serve, exits):
         return SimpleNamespace(url=await exits.enter_async_context(hosted(server.app)))
 
     return serve if request.param == "own port" else under_uvicorn
-
-
-def signal_on(monkeypatch, owner, method):
-    """An event that is set whenever the method has run."""
-    called, original = asyncio.Event(), getattr(owner, method)
-    monkeypatch.setattr(owner, method, lambda *args: (original(*args), called.set())[0])
-    return called
 
 
 async def test_head_and_not_modified_have_no_body(carry):

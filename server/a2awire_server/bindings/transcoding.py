@@ -50,14 +50,12 @@ class Transcoder:
                 call.method = method.name
                 await self._gate.admit(call)
                 body = await self._bodies.read(exchange) if exchange.verb == "POST" else b""
-                if query := exchange.query:
-                    _read_version(query, call)
-                request = bind_request(method, variables, query, body, self._max_values)
+                _read_version(exchange.query, call)
+                request = bind_request(method, variables, exchange.query, body, self._max_values)
                 responding = self._gate.invoke(method, request, call)
                 del body, request  # a call can last for hours
                 response = await responding
-                if call.extensions:
-                    _echo_extensions(exchange, call)
+                _echo_extensions(exchange, call)
                 if method.streams:
                     await sse.write_events(
                         exchange, response, self._keepalive, _event_json, errors.to_http
@@ -81,13 +79,11 @@ class Transcoder:
                 method, request = _read_call(envelope, call)
                 if tenant:
                     bind_variable(request, "tenant", tenant)
-                if exchange.query:
-                    _read_version(exchange.query, call)
+                _read_version(exchange.query, call)
                 responding = self._gate.invoke(method, request, call)
                 del envelope, request  # a call can last for hours
                 response = await responding
-                if call.extensions:
-                    _echo_extensions(exchange, call)
+                _echo_extensions(exchange, call)
                 if method.streams:
                     encode = partial(_jsonrpc_event, request_id, call.legacy, response.until)
                     describe = partial(_jsonrpc_failure, request_id)
@@ -123,14 +119,16 @@ async def refuse_http(exchange: Exchange, error: A2AError) -> None:
 
 
 def _read_version(query: str, call: Call) -> None:
-    for name, value in parse_qsl(query):
-        if name.lower() == names.VERSION_HEADER:
-            call.headers.setdefault(names.VERSION_HEADER, value)
+    if query:
+        for name, value in parse_qsl(query):
+            if name.lower() == names.VERSION_HEADER:
+                call.headers.setdefault(names.VERSION_HEADER, value)
 
 
 def _echo_extensions(exchange: Exchange, call: Call) -> None:
-    header = names.LEGACY_EXTENSIONS_HEADER if call.legacy else names.EXTENSIONS_HEADER
-    exchange.add_header(header, ",".join(sorted(call.extensions)))
+    if call.extensions:
+        header = names.LEGACY_EXTENSIONS_HEADER if call.legacy else names.EXTENSIONS_HEADER
+        exchange.add_header(header, ",".join(sorted(call.extensions)))
 
 
 def _read_id(envelope: Any) -> bytes:

@@ -72,8 +72,7 @@ class Emitter:
             return None
         memo, append = self.memo, bool(self.memo.output)
         memo.output = memo.output or self.new_artifact_id()
-        event = self.chunk(memo.output, content, append, last)
-        return self.emit(event)
+        return self.emit(self.chunk(memo.output, content, append, last))
 
     def chunk(
         self, artifact_id: str, content: tuple[Content, ...], append: bool, last: bool

@@ -104,8 +104,7 @@ class Journal:
         attempt.sent = attempt.staged = None
         attempt.stop_work()
         self.on_close(attempt)
-        if live.waiters:
-            live.wake_waiters()
+        live.wake_waiters()
         self.unpin(live)
 
     async def open(self, owner: Owner, task_id: str) -> LiveTask:
@@ -154,13 +153,11 @@ class Journal:
 
     def _submit(self, attempt: Attempt) -> None:
         self._dirty[attempt] = None
-        if self._wakeup:
-            self._wake()
+        self._wake()
 
     def _wake(self) -> None:
         if self._wakeup and not self._wakeup.done():
             self._wakeup.set_result(None)
-        self._wakeup = None
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()

@@ -37,7 +37,7 @@ class Authenticator:
         self, settings: Settings, function: Authenticate | None, scheme: SecurityScheme | None
     ) -> None:
         self._settings = settings
-        self._function = function
+        self._function = awaitable(function) if function else None
         self._scheme = scheme or _BEARER
         # By digest, so that the time of a lookup says nothing about a key.
         self._keys = {_digest(key): Caller(name, method="key") for name, key in settings.api_keys}
@@ -171,7 +171,7 @@ def challenge(error: Unauthenticated | PermissionDenied) -> str:
 
 async def _ask(function: Authenticate, headers: Mapping[str, str]) -> Caller | None:
     try:
-        found = await awaitable(function)(dict(headers))
+        found = await function(dict(headers))
     except A2AError:
         raise
     except Exception as error:
