@@ -1,4 +1,10 @@
-"""Tokens shaped as real identity providers make them, signed by the tests' issuer."""
+"""Tokens with the claims that each provider documents, signed by the tests' issuer.
+
+The values are made up. The shapes are from Auth0's "Access Token Profiles" and "ID Token
+Structure"; Keycloak's TokenUtil and DefaultTokenManager; Entra's two claims references; Okta's
+guide to custom claims; Cognito's pages on the access and the ID token; and Google's "Authentication
+for push subscriptions" and its client library's TokenPayload.
+"""
 
 import pytest
 from joserfc import jwk, jwt
@@ -10,45 +16,56 @@ from tests.support.wire import refusal
 KEY = jwk.RSAKey.generate_key(2048, {"kid": "rsa", "use": "sig"})
 CLIENT = "4f1b7c0e"  # the second audience that the server is given
 LOGOUT = {"events": {"http://schemas.openid.net/event/backchannel-logout": {}}}
+AUTH0_USER = {"sub": "auth0|7c21"}
+AUTH0_APP = {"sub": "c@clients", "gty": "client-credentials", "azp": "c"}
 ENTRA = {"tid": "t", "uti": "u", "oid": "o", "aio": "a", "ver": "2.0", "aud": CLIENT}
-GOOGLE = {"azp": "1078", "email": "a@example.com", "email_verified": True}
+COGNITO = {"aud": None, "token_use": "access", "client_id": CLIENT}
+GOOGLE_ACCOUNT = {"sub": "1078", "azp": "1078"}
+GOOGLE_USER = {"aud": CLIENT, "azp": "52-k.apps.googleusercontent.com", "name": "Alice"}
+EMAIL = {"email": "alice@example.com", "email_verified": True}
 
 # The header's `typ`, the claims beyond the usual ones, and the scopes that they grant.
 ACCESS_TOKENS = {
-    "Auth0": ("JWT", {"gty": "client-credentials", "azp": "c", "scope": "use"}, ["use"]),
-    "Auth0, with no scope": ("JWT", {"gty": "client-credentials", "azp": "c"}, []),
-    "Auth0, for a user": ("JWT", {"aud": [AUDIENCE, "/userinfo"], "scope": "a b"}, ["a", "b"]),
-    "Auth0, by RFC 9068": ("at+jwt", {"client_id": "c", "jti": "j", "scope": "use"}, ["use"]),
+    "Auth0, for an app": ("JWT", AUTH0_APP | {"scope": "use"}, ["use"]),
+    "Auth0, for an app with no scope": ("JWT", AUTH0_APP, []),
+    "Auth0, for a user": (
+        "JWT",
+        AUTH0_USER | {"aud": [AUDIENCE, "/userinfo"], "azp": "c", "scope": "openid use"},
+        ["openid", "use"],
+    ),
+    "Auth0, for a user with no scope": ("JWT", AUTH0_USER | {"azp": "c", "permissions": []}, []),
+    "Auth0, by RFC 9068": ("at+jwt", AUTH0_USER | {"client_id": "c", "scope": "use"}, ["use"]),
     "Keycloak": ("JWT", {"typ": "Bearer", "aud": ["account", AUDIENCE], "scope": "use"}, ["use"]),
     "Keycloak, with a nonce": ("JWT", {"typ": "Bearer", "azp": "c", "nonce": "n"}, []),
     "Entra, for a user": ("JWT", ENTRA | {"azp": "c", "scp": "use", "roles": ["x"]}, ["use"]),
     "Entra, for an app": ("JWT", ENTRA | {"azp": "c", "idtyp": "app", "roles": ["use"]}, ["use"]),
     "Entra 1.0": ("JWT", ENTRA | {"ver": "1.0", "appid": "c", "roles": ["use"]}, ["use"]),
-    "Okta": (None, {"ver": 1, "jti": "AT.1", "cid": "c", "scp": ["use"]}, ["use"]),
-    "Cognito": (
-        None,
-        {"aud": None, "token_use": "access", "client_id": CLIENT, "scope": "agent/use"},
-        ["agent/use"],
-    ),
-    "Google, for a service account": ("JWT", GOOGLE, []),
+    "Okta": (None, {"ver": 1, "jti": "AT.1", "cid": "c", "uid": "u", "scp": ["use"]}, ["use"]),
+    "Cognito": (None, COGNITO | {"username": "a", "scope": "agent/use"}, ["agent/use"]),
+    "Cognito, for this API": (None, COGNITO | {"aud": AUDIENCE, "client_id": "x"}, []),
+    "Google, for a service account": ("JWT", GOOGLE_ACCOUNT | EMAIL, []),
+    "Google, with no email": ("JWT", GOOGLE_ACCOUNT, []),
 }
 # Each has an audience that the server takes, unless that is its fault.
 OTHER_TOKENS = {
-    "Auth0 ID": ("JWT", {"aud": CLIENT, "sid": "s", "nonce": "n"}, "an ID"),
-    "Auth0 logout": ("logout+jwt", {"sid": "s"} | LOGOUT, "an ID"),
+    "Auth0 ID": ("JWT", AUTH0_USER | EMAIL | {"aud": CLIENT, "name": "Alice"}, "an ID"),
+    "Auth0 ID, with no profile": ("JWT", AUTH0_USER | {"aud": CLIENT}, "an ID"),
+    "any ID with a nonce": ("JWT", {"aud": CLIENT, "nonce": "n"}, "an ID"),
+    "typed logout": ("logout+jwt", {"sid": "s"} | LOGOUT, "an ID"),
     "untyped logout": ("JWT", LOGOUT, "an ID"),
     "Keycloak ID": ("JWT", {"typ": "ID", "azp": "c"}, "an ID"),
     "Keycloak refresh": ("JWT", {"typ": "Refresh", "scope": "use"}, "an ID"),
+    "Keycloak offline": ("JWT", {"typ": "Offline", "scope": "use"}, "an ID"),
+    "Keycloak, for DPoP": ("JWT", {"typ": "DPoP", "cnf": {"jkt": "k"}}, "bound to"),
+    "Keycloak, for mutual TLS": ("JWT", {"typ": "Bearer", "cnf": {"x5t#S256": "k"}}, "bound to"),
     "Entra ID": ("JWT", ENTRA | {"roles": ["use"]}, "an ID"),
+    "Entra ID, with no profile": ("JWT", ENTRA | {"tid": None, "oid": None}, "an ID"),
     "Okta ID": (None, {"ver": 1, "jti": "ID.1", "amr": ["pwd"], "idp": "i"}, "an ID"),
     "Cognito ID": (None, {"aud": CLIENT, "token_use": "id", "cognito:username": "a"}, "an ID"),
-    "Google, for a user": ("JWT", GOOGLE | {"at_hash": "h"}, "an ID"),
-    "another Cognito client": (None, {"aud": None, "token_use": "access", "client_id": "x"}, "'x'"),
-    "Cognito, for another API": (
-        None,
-        {"aud": "x", "token_use": "access", "client_id": CLIENT},
-        "'x'",
-    ),
+    "Cognito, for another client": (None, COGNITO | {"client_id": "x"}, "'x'"),
+    "Cognito, for another API": (None, COGNITO | {"aud": "x"}, "'x'"),
+    "Google, for a user": ("JWT", GOOGLE_USER | EMAIL | {"at_hash": "h"}, "an ID"),
+    "Google, from its sign-in button": ("JWT", GOOGLE_USER | EMAIL | {"jti": "j"}, "an ID"),
     "a client id alone": ("at+jwt", {"aud": None, "client_id": CLIENT}, "no audience"),
 }
 
@@ -69,7 +86,8 @@ async def presenting(serve, dial, issuer):
 async def test_access_tokens_pass_with_their_scopes(presenting):
     for name, (header_type, claims, scopes) in ACCESS_TOKENS.items():
         seen = await seen_by_agent(await presenting(header_type, claims))
-        assert (seen["caller"], seen["scopes"]) == ("jwt:alice", scopes), name
+        caller = f"jwt:{claims.get('sub', 'alice')}"
+        assert (seen["caller"], seen["scopes"]) == (caller, scopes), name
 
 
 async def test_other_tokens_are_refused_with_the_reason(presenting):

@@ -1,15 +1,19 @@
 """TLS and mutual TLS, on both ports, and TLS to webhooks."""
 
 import asyncio
+import base64
 import ssl
 from types import SimpleNamespace
 
 import aiohttp
 import grpc
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.hashes import SHA256
 
 from tests.client.certificates import Certificates
 from tests.security.doors import ALICE, KEYS, seen_by_agent, whoami
+from tests.security.issuer import bearer
 from tests.support.wire import Refusal, message, refusal
 from tests.wire.raw import head
 
@@ -66,6 +70,19 @@ async def test_with_keys_too_a_caller_needs_both(serve, knock, ours, card_of):
         assert (await refusal(half.send("hi"))).reason == "UNAUTHENTICATED"
     card = await card_of(server, ssl=trusting(ours)["ssl"])
     assert card["security"] == [{"apiKey": [], "mtls": []}, {"bearer": [], "mtls": []}]
+
+
+async def test_a_bound_token_passes_only_with_its_own_certificate(serve, knock, door, ours, issuer):
+    server = await serve(whoami, client_ca=ours.ca, **issuer.settings)
+
+    def presenting_one_bound_to(identity):
+        digest = x509.load_pem_x509_certificate(identity.read_bytes()).fingerprint(SHA256())
+        token = issuer.token(cnf={"x5t#S256": base64.urlsafe_b64encode(digest).decode()[:-1]})
+        return knock(server, door, bearer(token), **trusting(ours, ours.client))
+
+    own, foreign = [await presenting_one_bound_to(each) for each in (ours.client, ours.server)]
+    assert (await seen_by_agent(own))["caller"] == "jwt:alice"
+    assert "bound to" in (await refusal(foreign.send("hi"))).message
 
 
 async def test_a_certificate_can_be_limited_to_a_tenant(serve, knock, door, ours):

@@ -114,7 +114,7 @@ class Authenticator:
         if self._settings.client_ca and not call.certificate:
             raise Unauthenticated("a client certificate is required")
         if self.by_header:
-            caller = await self._from_headers(call.headers)
+            caller = await self._from_headers(call)
         else:
             caller = _from_certificate(call.certificate or b"")
         if caller and not (0 < len(caller.name) <= MAX_ID_LENGTH and caller.name.isprintable()):
@@ -132,7 +132,8 @@ class Authenticator:
             caller = dataclasses.replace(caller, tenants=tenants)
         return caller
 
-    async def _from_headers(self, headers: dict[str, str]) -> Caller:
+    async def _from_headers(self, call: Call) -> Caller:
+        headers = call.headers
         scheme, _, token = headers.get("authorization", "").partition(" ")
         token = token.strip() if scheme.lower() == "bearer" else ""
         for key in (headers.get(API_KEY_HEADER), token):
@@ -141,7 +142,7 @@ class Authenticator:
         refusal = None
         if token and self._tokens:
             try:
-                return await self._tokens.verify(token)
+                return await self._tokens.verify(token, call.certificate)
             except Unauthenticated as error:
                 refusal = error
         if self._function and (caller := await _ask(self._function, headers)):

@@ -1,5 +1,7 @@
 """What a signed token's claims mean. Identity providers each spell them in a way of their own."""
 
+import base64
+import hashlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +13,8 @@ _OTHER_TYPES = {"id", "id_token", "id_token+jwt", "logout", "logout+jwt", "secev
 _OTHER_TYPES |= {"refresh", "offline"}
 # OpenID Connect defines these for ID tokens alone.
 _ID_TOKEN_CLAIMS = {"nonce", "at_hash", "c_hash"}
+# Where an access token names the application that holds it.
+_CLIENT_CLAIMS = {"azp", "appid", "client_id"}
 
 
 def is_access_token(header: Claims, claims: Claims) -> bool:
@@ -25,10 +29,30 @@ def is_access_token(header: Claims, claims: Claims) -> bool:
     # Before the nonce is looked at: Keycloak and Azure AD B2C have put one in access tokens.
     if types & _ACCESS_TYPES or "scope" in claims or "scp" in claims:
         return True
-    # Entra's access tokens name the application that holds them, and its ID tokens do not.
-    is_entra_id_token = claims.keys() >= {"tid", "uti"} and not claims.keys() & {"azp", "appid"}
-    is_okta_id_token = str(claims.get("jti")).startswith("ID.")
-    return not (claims.keys() & _ID_TOKEN_CLAIMS or is_entra_id_token or is_okta_id_token)
+    return not (claims.keys() & _ID_TOKEN_CLAIMS or _is_untyped_id_token(claims))
+
+
+def _is_untyped_id_token(claims: Claims) -> bool:
+    """These providers give an ID token no type, and a nonce only if its client asks for one."""
+    is_okta = str(claims.get("jti")).startswith("ID.")
+    # A user's token was given to an OAuth client. A service account's names the account there.
+    is_google = str(claims.get("azp")).endswith(".apps.googleusercontent.com")
+    # Their access tokens always name their application. Auth0 writes a user as "connection|id".
+    is_entra_or_auth0 = "uti" in claims or "|" in str(claims.get("sub"))
+    return is_okta or is_google or (is_entra_or_auth0 and not claims.keys() & _CLIENT_CLAIMS)
+
+
+def may_be_presented(claims: Claims, certificate: bytes | None) -> bool:
+    """False for a token that is bound to a key, unless that of the caller's certificate (RFC 8705).
+
+    Its issuer has promised that a stolen copy is useless, and DPoP proofs are not checked here.
+    """
+    if not (binding := claims.get("cnf")):
+        return True
+    if not (certificate and isinstance(binding, dict)):
+        return False
+    thumbprint = base64.urlsafe_b64encode(hashlib.sha256(certificate).digest()).rstrip(b"=")
+    return binding.get("x5t#S256") == thumbprint.decode()
 
 
 def audiences_of(claims: Claims) -> frozenset[str]:

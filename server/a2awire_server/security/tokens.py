@@ -15,7 +15,14 @@ from joserfc.errors import JoseError
 from a2awire_protocol import Unauthenticated, Unavailable
 from a2awire_protocol.errors import quoted
 from a2awire_server.security.call import Caller
-from a2awire_server.security.claims import Claims, audiences_of, is_access_token, scopes_of, strings
+from a2awire_server.security.claims import (
+    Claims,
+    audiences_of,
+    is_access_token,
+    may_be_presented,
+    scopes_of,
+    strings,
+)
 from a2awire_server.settings import MAX_HEADER_BYTES, Settings, SetupError, is_loopback
 
 log = logging.getLogger("a2awire.auth")
@@ -37,7 +44,7 @@ class TokenVerifier:
 
     def __init__(self, issuer: str, settings: Settings) -> None:
         if not settings.jwt_audience:
-            raise SetupError("--jwt-issuer needs --jwt-audience, or any token of its would pass")
+            raise SetupError("--jwt-issuer needs --jwt-audience, or other APIs' tokens would pass")
         try:
             _require_tls(settings.jwks_url or issuer)
         except ValueError as error:
@@ -54,22 +61,26 @@ class TokenVerifier:
         self._fetched = self._tried = -math.inf
         self._fetch: asyncio.Task[None] | None = None
 
-    async def verify(self, token: str) -> Caller:
+    @property
+    def _issuer_is_down(self) -> bool:
+        return self._tried > self._fetched
+
+    async def verify(self, token: str, certificate: bytes | None) -> Caller:
         try:
             header = jws.extract_compact(token.encode(), registry=self._registry).headers()
             key_id = header.get("kid")
         except _MALFORMED:
             raise Unauthenticated("the bearer token is not valid") from None
         if time.monotonic() - self._fetched > FRESH_SECONDS:
-            # A withdrawn key must not pass once more, but an outage must not slow every call.
-            await self._refresh(wait=self._tried == self._fetched)
+            # The call waits, so that a withdrawn key fails. In an outage that would slow them all.
+            await self._refresh(wait=not self._issuer_is_down)
         claims = self._decode(token, key_id)
         if claims is None:
             await self._refresh(wait=True)  # the issuer may have a new key, even under an old id
             claims = self._decode(token, key_id)
         if claims is not None:
-            return self._caller(header, claims)
-        if self._tried > self._fetched and not self._keys_for(key_id):
+            return self._caller(header, claims, certificate)
+        if self._issuer_is_down and not self._keys_for(key_id):
             raise Unavailable("the token issuer's keys cannot be fetched", retry_after=5)
         raise Unauthenticated("the bearer token is not signed by its issuer")
 
@@ -79,8 +90,8 @@ class TokenVerifier:
                 return dict(jwt.decode(token, key, registry=self._registry).claims)
         return None
 
-    def _caller(self, header: Claims, claims: Claims) -> Caller:
-        if problem := self._problem_with(header, claims):
+    def _caller(self, header: Claims, claims: Claims, certificate: bytes | None) -> Caller:
+        if problem := self._problem_with(header, claims, certificate):
             raise Unauthenticated(f"the bearer token is refused: {problem}")
         name = claims.get("sub") or claims.get("client_id")
         if not isinstance(name, str):
@@ -89,7 +100,9 @@ class TokenVerifier:
         tenants = strings(claims.get(claim)) if claim else None
         return Caller(name, claims, scopes_of(claims), tenants, "jwt")
 
-    def _problem_with(self, header: Claims, claims: Claims) -> str | None:
+    def _problem_with(
+        self, header: Claims, claims: Claims, certificate: bytes | None
+    ) -> str | None:
         """It may quote the claims, since the issuer has signed them."""
         if (issuer := claims.get("iss")) != self._issuer:
             return f"its issuer is {issuer!r}, and --jwt-issuer is {self._issuer!r}"
@@ -98,6 +111,8 @@ class TokenVerifier:
         if (audiences := audiences_of(claims)).isdisjoint(self._settings.jwt_audience):
             named = quoted(", ".join(sorted(audiences))) if audiences else "no audience"
             return f"it is for {named}, which --jwt-audience does not name"
+        if not may_be_presented(claims, certificate):
+            return "it is bound to a DPoP key, or to a certificate that this call does not have"
         try:
             self._claims.validate(dict(claims))
         except JoseError as error:
