@@ -27,6 +27,7 @@ Port = int | Literal["off"]
 Size = int | str
 
 OFF = "off"
+_DEFAULT_PORTS = {"http": 80, "https": 443}
 _BYTE_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _BYTE_UNITS |= {"kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 _TIME_UNITS = {"": 1, "s": 1, "ms": 0.001, "m": 60, "h": 3600, "d": 86400}
@@ -91,22 +92,31 @@ def switch(value: bool) -> bool:
 
 
 def url(value: str) -> str:
-    parts = urlsplit(str(value))
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+    written = str(value).strip()
+    try:
+        parts = urlsplit(written)
+        is_url = parts.scheme in _DEFAULT_PORTS and parts.hostname and parts.port != 0
+    except ValueError:  # whose text can quote a piece of a password
+        raise ValueError("is not a valid URL; percent-encode special characters in it") from None
+    if not is_url:
         raise ValueError("must be a URL that starts with https:// or http://")
-    return str(value)
+    return written
 
 
 def base_url(value: str) -> str:
-    if re.search(r"[?#@\s]", url(value)):
+    if re.search(r"[?#@\s]", written := url(value)):
         raise ValueError("must have no query, fragment, credentials or spaces")
-    return str(value).rstrip("/")
+    return written.rstrip("/")
 
 
 def origin(value: str) -> str:
-    if value != "*" and urlsplit(base_url(value)).path:
-        raise ValueError("must be an origin such as https://app.example.com, with no path")
-    return str(value).rstrip("/").lower()
+    """As a browser writes it: in lower case, and without its scheme's default port."""
+    if value == "*":
+        return value
+    parts = urlsplit(written := base_url(value).lower())
+    if parts.path or "*" in written:
+        raise ValueError("must be an origin such as https://app.example.com, with no path or *")
+    return written.removesuffix(f":{_DEFAULT_PORTS[parts.scheme]}")
 
 
 def grpc_address(value: str) -> str:

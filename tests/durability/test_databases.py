@@ -14,9 +14,10 @@ import asyncpg
 import pytest
 
 from a2awire_server import agent
-from a2awire_server.settings import MIB
+from a2awire_server.settings import MIB, SetupError
 from a2awire_server.stores.model import RunState
 from a2awire_server.stores.postgres_pool import Limits
+from a2awire_server.stores.postgres_url import PostgresUrl
 from tests.durability.probes import READY, UNREADY, health, until_health
 from tests.durability.waiting import eventually
 from tests.stores.changes import claimed
@@ -285,6 +286,15 @@ async def test_calls_wait_for_a_connection_if_the_database_allows_few(
 
     texts = [f"{n}" for n in range(100)]
     assert await asyncio.gather(*map(send_and_get, texts)) == texts
+
+
+async def test_a_demand_for_safety_counts_in_a_variable_too(url, monkeypatch):
+    monkeypatch.setenv("PGGSSENCMODE", "require")
+    with pytest.raises(SetupError, match="cannot meet PGGSSENCMODE=require"):
+        PostgresUrl(url)
+    monkeypatch.setenv("PGCHANNELBINDING", "require")
+    with pytest.raises(SetupError, match="channel_binding=require"):
+        await PostgresUrl(f"{url}?gssencmode=disable").connect_at_start()
 
 
 @pytest.mark.parametrize("finds_it_by", ["name", "list"])

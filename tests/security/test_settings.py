@@ -23,6 +23,9 @@ def test_the_typed_keywords_are_those_of_the_settings():
         ({}, {"retention": timedelta(days=2)}, "retention", 172_800),
         ({}, {"api_keys": {"a": iter(["k", "l"])}}, "api_keys", (("a", "k"), ("a", "l"))),
         ({}, {"jwt_audience": "a, b"}, "jwt_audience", ("a", "b")),
+        ({"A2AWIRE_JWT_ISSUER": "https://a.example/\n"}, {}, "jwt_issuer", "https://a.example/"),
+        ({}, {"cors_origin": "https://A.example:443/"}, "cors_origin", ("https://a.example",)),
+        ({}, {"cors_origin": "http://a:443, *"}, "cors_origin", ("http://a:443", "*")),
         ({}, {"public_grpc": "off"}, "exposed", False),
         ({"PORT": "8080"}, {}, "port", 8080),
         ({"PORT": "8080"}, {}, "grpc_port", 50051),
@@ -43,11 +46,19 @@ def test_a_value_is_read(monkeypatch, variables, given, name, value):
     assert getattr(Settings.load(given), name) == value
 
 
+def test_by_default_connections_suit_a_balancer():
+    settings = Settings()
+    assert settings.idle_timeout > 600  # for which Google Cloud's keeps an idle connection
+    assert settings.grpc_max_age  # or one that pins connections would never spread the load
+
+
 @pytest.mark.parametrize(
     ("variables", "given", "problem"),
     [
         ({}, {"lease": timedelta(seconds=-1)}, "--lease: must be seconds"),
         ({}, {"caller_tenant": {"alice": []}}, "--caller-tenant: each entry"),
+        ({}, {"cors_origin": "https://*.example"}, "--cors-origin: must be an origin"),
+        ({}, {"webhook_proxy": "http://a:s3cret/@b"}, "^--webhook-proxy: is not a [^3]*$"),
         ({"PORT": "http"}, {}, "^PORT: must be a port"),
     ],
 )

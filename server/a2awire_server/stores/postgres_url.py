@@ -49,7 +49,7 @@ _SSL_MODES = {
 
 
 class PostgresUrl:
-    """Where a database is, and how to connect to it. Nothing that it says has the password."""
+    """Where a database is, and how to connect to it. No message of it has the password."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -67,7 +67,7 @@ class PostgresUrl:
         self.names_a_pooler = query.pop("pgbouncer", "") == "true"
         self._login, self._path = login.replace("@", "%40") + at, parts.path
         self._hosts = hosts.split(",")
-        self._binds_channel = query.pop("channel_binding", "") == "require"
+        self._binds_channel = _take(query, "channel_binding") == "require"
         _refuse_unmet_demands(query)
         _settle_tls(query, must_verify=self._binds_channel)
         if (schema := query.pop("schema", "public")) != "public":
@@ -121,10 +121,20 @@ def describe(error: Exception) -> str:
     return str(error).partition("\n")[0] or "it did not answer in time"
 
 
+def _take(query: dict[str, str], name: str) -> str:
+    """Removes a parameter that asyncpg does not know. As in libpq, its variable stands in."""
+    return query.pop(name, os.environ.get(_variable_for(name), ""))
+
+
+def _variable_for(name: str) -> str:
+    return "PG" + name.replace("_", "").upper()
+
+
 def _refuse_unmet_demands(query: dict[str, str]) -> None:
     for name, harmless in _HARMLESS_VALUES.items():
-        if (value := query.pop(name, None)) not in (None, *harmless):
-            raise SetupError(f"--store: this server cannot meet the URL's {name}={value}")
+        source = f"the URL's {name}" if name in query else _variable_for(name)
+        if (value := _take(query, name)) not in ("", *harmless):
+            raise SetupError(f"--store: this server cannot meet {source}={value}")
 
 
 def _settle_tls(query: dict[str, str], must_verify: bool) -> None:
