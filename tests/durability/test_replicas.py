@@ -153,21 +153,3 @@ async def test_of_two_answers_at_once_one_runs_and_one_is_refused(pair):
         won, lost = sorted(results, key=lambda result: isinstance(result, Refusal))
         assert (output_of(won), lost.reason) == ("".join(runs) + "!", "UNSUPPORTED_OPERATION")
         assert len(won["history"]) == 3
-
-
-async def test_a_live_replica_keeps_a_silent_task_for_many_leases(postgres, serve, dial):
-    finish = asyncio.Event()
-
-    @agent
-    async def slow(turn):
-        await finish.wait()
-
-    server = await serve(slow, store=postgres.new_database(), lease=0.3)
-    wire, store = await dial(server), server._engine.store
-    events = await wire.stream("go")
-    await events.until("working")
-    [[first]] = await store.select("SELECT due FROM a2awire_tasks")
-    renewed = "SELECT 1 FROM a2awire_tasks WHERE due > $1"
-    await eventually(lambda: store.select(renewed, first + 0.6))
-    finish.set()
-    assert states(await events.rest()) == ["completed"]

@@ -4,8 +4,8 @@ import signal
 
 import pytest
 
-from tests.durability.probes import hooked, states, until_chunk
-from tests.support.wire import Refusal, chunks_of, output_of, refusal, state_of, words_of
+from tests.durability.probes import UNREADY, hooked, states, until_chunk, until_health
+from tests.support.wire import BINDINGS, Refusal, chunks_of, output_of, refusal, state_of, words_of
 
 LEASE = "--lease=2"
 
@@ -75,6 +75,17 @@ async def test_a_task_that_is_cut_off_again_and_again_fails(boot, tmp_path):
     await wire.server.kill()
     task = await (await boot(*arguments)).get(events.task_id)
     assert (state_of(task), "stopped 2 times" in words_of(task)) == ("failed", True)
+
+
+async def test_a_leaving_server_is_unready_and_serves_until_its_balancer_knows(boot, dial):
+    flags = ("--trusted-proxy=127.0.0.1", "--allow-anonymous", "--drain-delay=1h")
+    wire = await boot("worker", "memory", *flags)
+    wire.server.signal(signal.SIGTERM)
+    await until_health(wire, UNREADY)
+    for binding in BINDINGS:
+        assert output_of(await (await dial(wire.server, binding)).send("late")) == "late"
+    wire.server.signal(signal.SIGTERM)
+    assert await wire.server.exited() == 0
 
 
 async def test_a_drain_refuses_new_work_and_lets_running_tasks_finish(boot, tmp_path):

@@ -1,4 +1,4 @@
-"""Every way in to a server, and a request for every method."""
+"""Every way in to a server, a request for every method, and how each door refuses."""
 
 import json
 
@@ -48,6 +48,19 @@ async def whoami(turn):
 
 async def seen_by_agent(wire):
     return json.loads((await wire.send("who?"))["artifacts"][0]["parts"][0]["text"])
+
+
+def assert_try_later(wire, error):
+    assert (error.reason, bool(error.retry_delay)) == ("TOO_MANY", True)
+    if wire.binding == "grpc":
+        assert error.code == "RESOURCE_EXHAUSTED"
+    else:
+        assert (wire.status, int(wire.reply_headers["retry-after"]) > 0) == (429, True)
+
+
+def assert_too_large(wire, error):
+    assert (error.reason, error.retry_delay) == ("TOO_LARGE", None)
+    assert error.code == "RESOURCE_EXHAUSTED" if wire.binding == "grpc" else wire.status == 413
 
 
 def methods_at(wire):

@@ -43,6 +43,7 @@ def test_an_exposed_server_needs_authentication_or_consent(exposure):
         ({"api_keys": KEYS, "require_scope": "read"}, "--require-scope needs"),
         ({"caller_tenant": "alice=a"}, "needs authentication"),
         (ISSUER | {"tenant_claim": "org", "allow_anonymous": True}, "would undo"),
+        (ISSUER | {"require_scope": "use", "allow_anonymous": True}, "undo.*--require-scope"),
         ({"api_keys": "alice:same,bob:same"}, "twice"),
         ({"api_keys": "s3cret"}, "^--api-keys: each entry must be caller:key$"),
         ({"api_keys": {"alice": None}}, "caller:key"),

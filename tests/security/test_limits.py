@@ -12,7 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from a2awire_protocol import SendMessageRequest
 from a2awire_server import InputRequired, agent
 from a2awire_server.security import rates
-from tests.security.doors import ALICE, BOB, KEYS, whoami
+from tests.security.doors import ALICE, BOB, KEYS, assert_too_large, assert_try_later, whoami
 from tests.support.wire import BINDINGS, Refusal, refusal, state_of, words_of
 from tests.wire.raw import Connection, head
 
@@ -34,19 +34,6 @@ def held():
 
     state.agent = hold
     return state
-
-
-def assert_try_later(wire, error):
-    assert (error.reason, bool(error.retry_delay)) == ("TOO_MANY", True)
-    if wire.binding == "grpc":
-        assert error.code == "RESOURCE_EXHAUSTED"
-    else:
-        assert (wire.status, int(wire.reply_headers["retry-after"]) > 0) == (429, True)
-
-
-def assert_too_large(wire, error):
-    assert (error.reason, error.retry_delay) == ("TOO_LARGE", None)
-    assert error.code == "RESOURCE_EXHAUSTED" if wire.binding == "grpc" else wire.status == 413
 
 
 @pytest.mark.parametrize(

@@ -15,8 +15,7 @@ from a2awire_server.engine.sends import Send
 from a2awire_server.limits.memory import Memory
 from a2awire_server.limits.weights import weigh
 from a2awire_server.settings import MIB
-from tests.security.doors import ALICE, BOB, KEYS
-from tests.security.test_limits import assert_too_large, assert_try_later
+from tests.security.doors import ALICE, BOB, KEYS, assert_too_large, assert_try_later
 from tests.support.signals import signal_on
 from tests.support.wire import Refusal, message, output_of, refusal, state_of
 from tests.wire.raw import Connection, head, post, sending

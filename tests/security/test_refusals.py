@@ -7,7 +7,6 @@ from types import SimpleNamespace
 import pytest
 
 from a2awire_protocol import PermissionDenied
-from a2awire_server import SetupError
 from a2awire_server.security import refusals, threads
 from a2awire_server.security.authentication import Authenticator
 from a2awire_server.security.call import Call
@@ -61,11 +60,6 @@ async def test_a_plain_authenticate_function_gets_few_threads(serve, dial, monke
     release.set()
     assert {error.reason for error in await refused} == {"UNAUTHENTICATED"}
     assert len(started) == threads.MAX_THREADS
-
-
-async def test_a_scope_that_strangers_would_not_need_is_refused_at_start(serve, issuer):
-    with pytest.raises(SetupError, match=r"--allow-anonymous would undo.*--require-scope"):
-        await serve(whoami, allow_anonymous=True, require_scope="use", **issuer.settings)
 
 
 @pytest.mark.parametrize(

@@ -8,8 +8,7 @@ import pytest
 from a2awire_server import agent
 from a2awire_server.limits import turnstile
 from a2awire_server.limits.shares import Account, Line
-from tests.security.doors import ALICE, BOB, KEYS
-from tests.security.test_limits import assert_try_later
+from tests.security.doors import ALICE, BOB, KEYS, assert_try_later
 from tests.support.wire import output_of, refusal, state_of
 
 
