@@ -66,11 +66,11 @@ class PushConfigs:
         if not config.task_id:
             raise InvalidArgument.at("taskId", "is required")
         if not await self._store.put_hook(call.owner, config.task_id, self._seal(config, call, "")):
-            await self._hooks(call.owner, config.task_id)
+            await self._hooks(call.owner, config.task_id)  # raises if there is no such task
             raise self._too_many()
 
     async def delete(self, owner: Owner, task_id: str, config_id: str) -> None:
-        await self._hooks(owner, task_id)
+        await self._hooks(owner, task_id)  # raises if there is no such task
         await self._store.delete_hook(owner, task_id, config_id)
 
     async def _hooks(self, owner: Owner, task_id: str) -> list[SealedConfig]:

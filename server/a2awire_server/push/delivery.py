@@ -35,7 +35,7 @@ _FLUSH_SECONDS = 2
 
 
 class Pusher:
-    """Each webhook with work has a coroutine of its own. One that must wait has none."""
+    """Gives each webhook that is due a coroutine. One that awaits a retry is only in the store."""
 
     def __init__(self, store: Store, configs: PushConfigs, memory: Memory) -> None:
         self._memory = memory
@@ -122,7 +122,7 @@ class Pusher:
             self._count(call, weight + task_weight)
             for event in owed.records:
                 if webhook.legacy and not snapshot and _is_status(event):
-                    # Late, since a chunk needs none.
+                    # Read only now: chunks are not posted in 0.3, so they need no task.
                     snapshot, task_weight = await self._task_so_far(claim, call)
                     self._count(call, weight + task_weight)
                 task_weight += len(event) if snapshot else 0

@@ -2,7 +2,7 @@
 
 import ipaddress
 import socket
-from collections.abc import Iterable
+from collections.abc import Collection
 
 from a2awire_server.parsers import Network
 
@@ -41,7 +41,7 @@ def is_public(address: Address) -> bool:
 class Targets:
     """The address rule, with the exceptions that --webhook-allow makes."""
 
-    def __init__(self, allowed: Iterable[str | Network]) -> None:
+    def __init__(self, allowed: Collection[str | Network]) -> None:
         self.names = {target for target in allowed if isinstance(target, str)}
         self._networks = [target for target in allowed if not isinstance(target, str)]
 

@@ -27,7 +27,10 @@ def _head(millis: int) -> str:
 
 
 def _draw_tails() -> list[str]:
-    """Each is xxx-Vxxx-xxxxxxxxxxxx, a row of 22 with its space. They are set by the column."""
+    """The ends of UUIDs, as xxx-Vxxx-xxxxxxxxxxxx, where V is the variant's digit.
+
+    Each takes 22 characters with a space after it, so one slice sets a character in all of them.
+    """
     rows = bytearray(os.urandom(11 * _DRAWN_AT_ONCE).hex(), "ascii")
     rows[3::22] = rows[8::22] = b"-" * _DRAWN_AT_ONCE
     rows[4::22] = rows[4::22].translate(_TO_VARIANT)

@@ -18,7 +18,7 @@ from a2awire_server.settings import MIB
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
 _LARGEST_KEPT_BYTES = 32 * MIB  # the most that glibc allows
-_KEPT_FREE_BYTES = 256 * MIB  # the copies that are made of one request of the largest size
+_KEPT_FREE_BYTES = 256 * MIB  # room for all the copies of one largest request
 
 
 class _DaemonThreads(ThreadPoolExecutor):
@@ -75,7 +75,7 @@ def allow_many_files() -> None:
 
 
 def calm_the_collector() -> None:
-    """Calls make no cycles, yet by default those in flight would be walked every few calls."""
+    """Collects less often. Calls make no cycles, so walking those in flight would free nothing."""
     gc.collect()
     gc.freeze()
     gc.set_threshold(20_000)

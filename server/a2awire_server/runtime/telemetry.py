@@ -31,11 +31,11 @@ _REFRESH_SECONDS = 5
 _STORE_GAUGES = {
     "a2awire.tasks.waiting": "Open tasks that wait in the store",
     "a2awire.timers.late": "Tasks that were due over 5 s ago, up to 1,000",
-    "a2awire.timers.lateness": "Seconds since the latest of them was due",
+    "a2awire.timers.lateness": "Seconds that the most overdue of them is late",
     "a2awire.webhooks.backlog": "Events owed to webhooks",
     "a2awire.webhooks.failing": "Webhooks that fail or were given up, up to 1,000",
 }
-# The providers of servers in this process. They say nothing of what its program wants.
+# Providers that servers made. Finding one installed does not mean that the program wants telemetry.
 _made_here: WeakSet[Any] = WeakSet()
 
 

@@ -13,14 +13,16 @@ from a2awire_server.limits.weights import is_heavy, weigh
 from a2awire_server.security.call import Call
 from a2awire_server.settings import Settings
 
-# A request up to this size is parsed with no more ado.
+# A request up to this size is parsed at once, and is not weighed.
 SMALL_REQUEST_BYTES = 1024
 _CALL_BYTES = 14 << 10  # its coroutines and its state in the transport, as measured
 
 
 class Admission:
-    """Callers are told apart by name, or else by address. On a local server with no
-    authentication they are all one.
+    """Charges calls to their callers' accounts, and paces the busiest callers.
+
+    Callers are told apart by name, or else by address. On a local server with no authentication
+    they are all one.
     """
 
     def __init__(self, settings: Settings, memory: Memory, authenticates: bool) -> None:
@@ -55,7 +57,7 @@ class Admission:
         def parse_and_weigh() -> tuple[Any, int]:
             request = parse(data)
             if heavy:
-                with suppress(InvalidArgument):  # the gate will tell of it, in its turn
+                with suppress(InvalidArgument):  # the gate checks again, and refuses it
                     validate(request)
                     call.validated = True
             return request, weigh(request, request.SerializeToString())

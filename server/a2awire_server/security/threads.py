@@ -12,9 +12,9 @@ MAX_THREADS, MAX_CALLS = 32, 1000
 
 
 def in_few_threads(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
-    """An `async def` as it is. A plain function runs in a thread, once one is free.
+    """Lets MAX_CALLS be under way, and refuses more. A plain function waits for a free thread.
 
-    Until a call has been through `authenticate` it is no one's, so only this can bound them.
+    The limits on each caller cannot do this: until `authenticate` returns, there is no caller.
     """
     call, under_way = awaitable(function), 0
     places = asyncio.Semaphore(MAX_CALLS if inspect.iscoroutinefunction(function) else MAX_THREADS)

@@ -75,6 +75,7 @@ class Cards:
         card.CopyFrom(agent.card)
         # 0.3 has no tenant field, so there the URL carries it.
         legacy_url = base_url and f"{base_url}/{tenant}"
+        # A tenant named v1 takes the paths of 0.3's HTTP+JSON from the agent at the root.
         shadowed = not tenant and legacy_rest.PREFIX in self._agents
         for binding, url, version in (
             (names.GRPC, grpc_address, names.VERSION),

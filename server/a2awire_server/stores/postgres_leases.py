@@ -26,7 +26,7 @@ _RENEW_SENDS = """
 
 
 class LeaseKeeper:
-    """The thread has an event loop of its own, which no agent can block.
+    """Renews leases on an event loop of its own, which no agent can block.
 
     It runs its statement even with nothing to renew. Whatever holds that up also holds up the other
     replicas' renewals, and their leases must then not be taken for those of the dead.

@@ -19,7 +19,7 @@ _PING_SECONDS = 1
 
 
 class Notices:
-    """It sends through its store, and listens on a connection of its own."""
+    """Sends notices through its store, and listens for them on a connection of its own."""
 
     def __init__(self, store: SqlStore, url: PostgresUrl, limits: Limits) -> None:
         self._store = store

@@ -73,12 +73,12 @@ class Route:
     """What was found out, at the start, about the way to a database."""
 
     url: PostgresUrl
-    pooled: bool  # a pooler takes no settings for a session, and may give each statement another
-    read_committed: bool  # by default
+    pooled: bool  # a pooler takes no session settings, and may change backends between statements
+    read_committed: bool  # whether that is the database's default isolation level
 
 
 class Pool:
-    """It belongs to one event loop. One of its connections is kept for `urgent` work."""
+    """Runs work on up to `size` connections of one event loop. One is kept for `urgent` work."""
 
     def __init__(self, route: Route, size: int, limits: Limits) -> None:
         self._route = route
@@ -190,7 +190,8 @@ class Pool:
             return await route.url.connect(server_settings=settings)
         except asyncio.CancelledError:
             if time.monotonic() - started > limits.short / 2:
-                for connection in list(self._on_long_try):  # they wait in vain
+                # The database is out of reach, so the long tries would only wait out their time.
+                for connection in list(self._on_long_try):
                     connection.terminate()
             raise
 

@@ -152,7 +152,9 @@ def _schema(
         for oneof in message_type.oneofs
         if len(oneof.fields) > 1
     ]
-    return schema | ({"allOf": choices} if len(choices) > 1 else choices[0] if choices else {})
+    if len(choices) > 1:
+        return schema | {"allOf": choices}
+    return schema | choices[0] if choices else schema
 
 
 def _property(field: fields.Field, comments: dict[str, str]) -> Json:
@@ -192,9 +194,11 @@ def _comments(file: FileDescriptorProto) -> Iterator[tuple[str, str]]:
         described: Any = file
         segments = [file.package]
         for number, index in zip(location.path[::2], location.path[1::2], strict=True):
-            described = getattr(described, described.DESCRIPTOR.fields_by_number[number].name)[
-                index
-            ]
+            member = described.DESCRIPTOR.fields_by_number[number].name
+            described = getattr(described, member)[index]
             segments.append(getattr(described, "name", ""))
         bare = file is canonical_file() and location.path[0] != file.SERVICE_FIELD_NUMBER
-        yield ".".join(segments[bare:]), " ".join(location.leading_comments.split())
+        yield (
+            ".".join(segments[1:] if bare else segments),
+            " ".join(location.leading_comments.split()),
+        )

@@ -52,7 +52,7 @@ class Origins:
         found = _HOST.fullmatch(host.lower())
         if not found or (host[0] == "[" and not (":" in found[1] and _address(found[1][1:-1]))):
             raise InvalidArgument("the Host header is not a host and port")
-        # A web page can point its own name at 127.0.0.1, and then it is no foreign origin.
+        # DNS rebinding: a page that points its own name at 127.0.0.1 passes the origin check.
         if self._local and not is_loopback(found[1]):
             raise PermissionDenied(
                 f"a local server does not answer to the host {quoted(host)}; see --public-url"
@@ -64,7 +64,7 @@ class Origins:
         return address is not None and any(address in network for network in proxies)
 
     def _behind_proxies(self, chain: str) -> str:
-        # From the right: all that stands left of the last untrusted hop is that hop's own word.
+        # From the right, since an untrusted hop can have made up everything to its left.
         hops = [_without_port(hop.strip()) for hop in chain.split(",")]
         return next((hop for hop in reversed(hops) if not self._is_proxy(hop)), "")
 

@@ -98,7 +98,7 @@ def _refuse_differences(had: Columns, wanted: Columns, where: str) -> None:
 async def _rows(
     source: Snapshot, table: str, had: list[str], wanted: list[str]
 ) -> AsyncIterator[Sequence[Row]]:
-    """With the columns that are `wanted`."""
+    """A table's rows in batches, with the target's columns (`wanted`) in place of the source's."""
     picks = {name: name if name in had and name != _SHARD else "0" for name in wanted}
     if table == _FEED:
         # Entries keep their positions, so a reader's cursor holds in the copy.
@@ -109,6 +109,7 @@ async def _rows(
             WHERE position >= {_PROVISIONAL}
         """
     elif _SHARD in had:
+        # PostgreSQL spreads each count of tasks over several rows, and a copy gets their sum.
         keys = [name for name in had if name not in (_SHARD, "tasks")]
         picks["tasks"] = "CAST(sum(tasks) AS bigint)"
         query = f"SELECT {', '.join(picks.values())} FROM {table} GROUP BY {', '.join(keys)}"

@@ -63,7 +63,7 @@ class PostgresSnapshot(PostgresStore):
         return {table: list(types) for table, types in self._types.items()}
 
     async def batches(self, table: str, columns: list[str]) -> AsyncIterator[Sequence[Row]]:
-        # A cursor's fetch is so many rows, however large. So sizes come first, and are cheap.
+        # FETCH counts rows and not bytes, so the sizes are read first, to bound each batch.
         long = [name for name in columns if self._types[table][name] in ("bytea", "text")]
         size_of_row = " + ".join(["0", *(f"coalesce(octet_length({name}), 0)" for name in long)])
         query = f"SELECT {', '.join(columns)} FROM {table} WHERE ctid = ANY ($1::tid[])"
@@ -90,7 +90,7 @@ class PostgresSnapshot(PostgresStore):
 
 
 class PostgresTarget:
-    """The schema and the rows are one transaction."""
+    """A database that gets its schema and its rows in one transaction."""
 
     def __init__(self, url: str) -> None:
         self._url = PostgresUrl(url)

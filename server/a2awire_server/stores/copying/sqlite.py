@@ -75,7 +75,7 @@ def _next_batch(cursor: sqlite3.Cursor) -> list[Row]:
 
 
 class SqliteTarget(SqliteStore):
-    """It is built under another name, and takes its own when it is whole and on the disk."""
+    """A new file, built as FILE-partial and renamed once it is whole and on the disk."""
 
     def __init__(self, path: Path) -> None:
         super().__init__(Settings(), path)
