@@ -190,6 +190,14 @@ def test_the_card_comes_from_the_function():
     assert shout.card.description == skill.description == "Repeats what it hears, louder."
 
 
+def test_one_item_stands_for_a_list_of_it():
+    one = {"extensions": "urn:x", "skills": {"id": "a"}, "input_modes": "a/b", "former_names": "ex"}
+    bare, listed = (
+        agent(**given)(lambda turn: None) for given in (one, {k: [v] for k, v in one.items()})
+    )
+    assert (bare.card, bare.names, bare.extensions) == (listed.card, listed.names, {"urn:x"})
+
+
 def test_a_mistaken_declaration_says_what_is_wrong():
     with pytest.raises(TypeError, match="one argument"):
         agent(lambda: None)

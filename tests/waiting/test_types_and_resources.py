@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -58,10 +59,21 @@ async def test_bad_input_names_its_field_and_makes_no_task(served, greets):
         with pytest.raises(InvalidArgument) as refused:
             await remote.send({"purpose": "taxi", "amount": "much"}, message_id="the same")
         assert [field for field, _ in refused.value.violations] == ["amount"]
+    for nan in ({"purpose": "taxi", "amount": "NaN"}, '{"purpose": "taxi", "amount": NaN}'):
+        with pytest.raises(InvalidArgument, match="amount: must be a finite number"):
+            await remote.send(nan)
     with pytest.raises(InvalidArgument, match=r"purpose \(text\), amount \(a number\)"):
         await remote.send("a taxi, please")
     assert not greets or (await remote.send("hello")).text == "Hello."
     assert (await remote.list_page()).total_size == 0
+
+
+def test_a_partial_keeps_its_annotations_that_are_text():
+    async def configured(rate, turn, claim: "Claim") -> "Receipt": ...
+
+    [schemas] = agent(functools.partial(configured, 2)).card.capabilities.extensions
+    titles = {key: schema["title"] for key, schema in from_struct(schemas.params).items()}
+    assert titles == {"input": "Claim", "result": "Receipt"}
 
 
 def test_pydantic_is_imported_only_when_it_is_used():

@@ -6,6 +6,8 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from typing import TYPE_CHECKING, Any, TypedDict, TypeVar, Unpack, overload
 
+from google.protobuf.message import Message as ProtoMessage
+
 from a2awire_protocol import (
     A2AError,
     AgentCard,
@@ -29,7 +31,7 @@ from a2awire_server.settings import SetupError
 if TYPE_CHECKING:
     from a2awire_client import Remote
 
-# A function of the turn; and an agent's, which may also take its typed input.
+# A hook takes only the turn. An agent's own function may also take its typed input.
 Function = Callable[[Turn], Any] | Callable[[SyncTurn], Any]
 AgentFunction = Function | Callable[[Turn, Any], Any] | Callable[[SyncTurn, Any], Any]
 F = TypeVar("F", bound=Function)
@@ -91,9 +93,8 @@ class Agent:
         self.inbox = behaviour.get("inbox", False)
         self.lifespan = behaviour.get("lifespan")
         self.connect = behaviour.get("connect")
-        former = behaviour.get("former_names", ())
         # A task that was stored with no agent's name belongs to whichever serves its tenant.
-        self.names = {self.name, "", *([former] if isinstance(former, str) else former)}
+        self.names = {self.name, "", *_listed(behaviour.get("former_names", ()))}
         self.input, result = shapes_of(function)
         self.quick_reply_function: Function | None = None
         self.extended_card_function: Callable[[Caller, AgentCard], Any] | None = None
@@ -155,8 +156,9 @@ def _card(function: AgentFunction, given: Description) -> AgentCard:
     identifier = getattr(function, "__name__", "agent")
     name = given.get("name", identifier)
     description = given.get("description") or inspect.getdoc(function) or f"The {name} agent."
-    skills = [_plain(skill) for skill in given.get("skills", ())]
-    extensions = [{"uri": e} if isinstance(e, str) else e for e in given.get("extensions", ())]
+    skills = [_plain(skill) for skill in _listed(given.get("skills", ()))]
+    declared = _listed(given.get("extensions", ()))
+    extensions = [{"uri": each} if isinstance(each, str) else each for each in declared]
     try:
         card = from_dict(
             AgentCard,
@@ -184,8 +186,9 @@ def complete_card(card: AgentCard) -> AgentCard:
         skill.id, skill.name = skill.id or skill.name, skill.name or skill.id
         skill.description = skill.description or skill.name
         skill.tags[:] = skill.tags[:] or [skill.id]
+    # A valid card needs an interface, which only the server knows, so a copy gets a placeholder.
     whole = AgentCard()
-    whole.supported_interfaces.add(url="-", protocol_binding="-", protocol_version="-")  # to come
+    whole.supported_interfaces.add(url="-", protocol_binding="-", protocol_version="-")
     whole.MergeFrom(card)
     try:
         validate(whole)
@@ -199,12 +202,17 @@ def slug(name: str) -> str:
     return re.sub(r"[^\w.-]+", "-", name, flags=re.ASCII).strip("-._")[:64] or "agent"
 
 
+def _listed(given: Any) -> list[Any]:
+    """One item may stand for a list of it. Iterating a string or a dict would take it apart."""
+    return [given] if isinstance(given, str | Mapping | ProtoMessage) else list(given)
+
+
 def _plain(value: Any) -> Any:
-    return to_dict(value) if hasattr(value, "DESCRIPTOR") else value
+    return to_dict(value) if isinstance(value, ProtoMessage) else value
 
 
 def _modes(modes: Iterable[str] | None) -> list[str]:
-    listed = [modes] if isinstance(modes, str) else list(modes or (TEXT, JSON))
+    listed = _listed(modes or (TEXT, JSON))
     if odd := [mode for mode in listed if "/" not in mode]:
         raise SetupError(f"{odd[0]!r} is not a media type, such as text/plain or image/*")
     return listed

@@ -38,6 +38,7 @@ class ChildFailed(TurnError):
     """A delegated task failed or was refused, or there is no knowing whether it started."""
 
     def __init__(self, name: str, reason: str) -> None:
+        # Not super(): in a subclass that is also the client's TaskFailed, that would be next.
         Exception.__init__(self, name, reason)
         self.name, self.reason = name, reason
         self.public = f"The delegated task {name!r} failed."

@@ -9,12 +9,12 @@ from a2awire_server.settings import SetupError
 
 
 async def enter_lifespans(agents: Iterable[Agent], stack: AsyncExitStack) -> dict[Agent, Any]:
-    """Gives their values. An agent that is served under several tenants has one."""
+    """Gives the value of each. An agent that is served under several tenants is entered once."""
     resources: dict[Agent, Any] = {}
     for agent in dict.fromkeys(agents):
         if (context := agent.lifespan) is None:
             continue
-        # One made by `contextmanager` can be called too, as a decorator, so that is tried last.
+        # Not `callable`: a context manager made by `contextmanager` is callable too.
         if not isinstance(context, AbstractAsyncContextManager | AbstractContextManager):
             context = context()
         if isinstance(context, AbstractAsyncContextManager):

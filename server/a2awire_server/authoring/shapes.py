@@ -12,6 +12,7 @@ from a2awire_protocol.form_fields import VALUE, Field, Schema, fields_of, has_pr
 from a2awire_server.settings import SetupError
 
 _MOST_PROBLEMS = 10
+_NUMBERS = ("number", "integer")
 _CODE_FENCE = re.compile(r"```\w*\s(.*)```", re.DOTALL)
 _NAMED_VALUE = re.compile(r"\s*([^:=\n]+?)\s*[:=]\s*(.*?)\s*")
 _TYPE_WORDS = {
@@ -33,12 +34,13 @@ class Shape:
         self._mismatch = pydantic.ValidationError
         self._adapter = pydantic.TypeAdapter(annotation)
         self.schema: Schema = self._adapter.json_schema(mode=mode)
-        # The wire keeps no order of keys.
+        # The wire keeps no order of keys, so the order of the fields is sent as a list.
         for schema in (self.schema, *self.schema.get("$defs", {}).values()):
             if "properties" in schema:
                 schema["propertyOrder"] = list(schema["properties"])
         self._fields = fields_of(self.schema)
         self._is_record = has_properties(self.schema)
+        self._numeric = [field.name for field in self._fields if field.type in _NUMBERS]
         self.required = sorted((field.name, field.type) for field in self._fields if field.required)
 
     def read(self, message: Message) -> Any:
@@ -47,9 +49,9 @@ class Shape:
             if len(data) > 1:
                 raise InvalidArgument.at("message.parts", "must have one data part, not several")
             return self._check(data[0])
-        text = _typed_text(message)
+        text = _bare_text(message)
         if not self._is_record and self._fields[0].type == "string":
-            return self._check(_as_typed(self._fields[0], text))
+            return self._check(_value_of(self._fields[0], text))
         try:
             return self._check(json.loads(text))
         except (ValueError, RecursionError):
@@ -59,12 +61,12 @@ class Shape:
 
     def read_answer(self, message: Message) -> Any:
         """As `read`, but text may also be what a person would type into the form."""
-        text = _typed_text(message)
+        text = _bare_text(message)
         is_json = text.startswith("{") and (self._is_record or self._fields[0].type != "string")
         if data_of(message.parts) or not text or is_json:
             return self.read(message)
         if not self._is_record:
-            return self._check(_as_typed(self._fields[0], text))
+            return self._check(_value_of(self._fields[0], text))
         return self._check(self._filled_in(text))
 
     def as_question(self) -> tuple[Content, Content]:
@@ -86,11 +88,11 @@ class Shape:
         by_name = {field.name.casefold(): field for field in self._fields}
         lines = [_NAMED_VALUE.fullmatch(line) for line in text.splitlines() if line.strip()]
         named = [(by_name.get(line[1].casefold()), line[2]) for line in lines if line]
-        filled = {field.name: _as_typed(field, value) for field, value in named if field}
+        filled = {field.name: _value_of(field, value) for field, value in named if field}
         if len(filled) == len(lines):
             return filled
         if only := self._only_field():
-            return {only.name: _as_typed(only, text)}
+            return {only.name: _value_of(only, text)}
         raise InvalidArgument("each line must name one of the fields, once")
 
     def _check(self, value: Any) -> Any:
@@ -99,14 +101,26 @@ class Shape:
             value = value[VALUE]
         try:
             # As JSON, so that a strict model takes a date as text, the only way that it can come.
-            return self._adapter.validate_json(json.dumps(value))
+            return self._adapter.validate_json(self._finite_json(value))
         except self._mismatch as error:
             problems = error.errors()[:_MOST_PROBLEMS]
             violations = [(".".join(map(str, p["loc"]))[:80], p["msg"][:200]) for p in problems]
             raise InvalidArgument.of(violations) from None
 
+    def _finite_json(self, value: Any) -> str:
+        """Pydantic takes NaN for a float, also as text, and NaN passes a test like `n > 100`."""
+        given = value if self._is_record else {VALUE: value}
+        for name in self._numeric if isinstance(given, dict) else ():
+            if _is_not_finite(given.get(name)):
+                raise InvalidArgument.at(name, "must be a finite number")
+        try:
+            return json.dumps(value, allow_nan=False)
+        except ValueError:
+            raise InvalidArgument("every number must be finite") from None
+
 
 def shape_of(annotation: Any) -> Shape:
+    """The shape of a form. It is cached, since a rerun asks for the same ones again."""
     if isinstance(annotation, list | tuple | set | dict | str):
         raise TypeError("a form is a type, such as bool, Literal['a', 'b'] or a Pydantic model")
     try:
@@ -118,13 +132,14 @@ def shape_of(annotation: Any) -> Shape:
 _cached_shape = lru_cache(maxsize=256)(Shape)
 
 
-def _typed_text(message: Message) -> str:
+def _bare_text(message: Message) -> str:
+    """Its text without a byte order mark, outer space or a code fence around it."""
     text = text_of(message.parts, "\n").removeprefix("\ufeff").strip()
     fenced = _CODE_FENCE.fullmatch(text)
     return fenced[1].strip() if fenced else text
 
 
-def _as_typed(field: Field, text: str) -> Any:
+def _value_of(field: Field, text: str) -> Any:
     """The value that a person meant by this text. Pydantic judges whatever is left as text."""
     word = text.rstrip(".!").casefold()
     meant = [choice for choice in field.choices if str(choice).casefold() == word]
@@ -132,16 +147,18 @@ def _as_typed(field: Field, text: str) -> Any:
         return meant[0]
     if field.type == "string":
         return text
-    if field.type == "boolean":
-        return word
-    if field.type in ("number", "integer"):
-        with contextlib.suppress(ValueError):
-            if not math.isfinite(float(word)):
-                raise InvalidArgument.at(field.name, "must be a finite number")
+    if field.type == "boolean" or field.type in _NUMBERS:
         return word
     with contextlib.suppress(ValueError, RecursionError):
         return json.loads(text)
     return text
+
+
+def _is_not_finite(given: Any) -> bool:
+    try:
+        return isinstance(given, str | float) and not math.isfinite(float(given))
+    except ValueError:
+        return False
 
 
 def _expected(field: Field) -> str:

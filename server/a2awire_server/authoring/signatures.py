@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import functools
 import inspect
 import sys
 from collections.abc import Callable
@@ -17,7 +18,7 @@ _WRONG_PARAMETERS = (
 
 
 def shapes_of(function: Callable[..., Any]) -> tuple[Shape | None, Shape | None]:
-    """Of its input, and of its result."""
+    """The shapes of its input and of its result. Each is None if the function has no such type."""
     signature = inspect.signature(function)
     annotation = _input_annotation(signature)
     given = None if annotation is None else Shape(_evaluated(annotation, function))
@@ -44,10 +45,12 @@ def _input_annotation(signature: inspect.Signature) -> Any:
 
 
 def _evaluated(annotation: Any, function: Callable[..., Any]) -> Any:
-    """One annotation alone, since the others may name what is imported only for type checking."""
+    """Evaluates only this annotation: others may name what is imported only for type checking."""
     if not isinstance(annotation, str):
         return annotation
-    return eval(annotation, vars(sys.modules[inspect.unwrap(function).__module__]))
+    while isinstance(function := inspect.unwrap(function), functools.partial):
+        function = function.func  # a partial's own module is functools
+    return eval(annotation, vars(sys.modules[function.__module__]))
 
 
 def _is_record(annotation: Any) -> bool:

@@ -24,14 +24,17 @@ Args = TypeVarTuple("Args")
 
 
 class Pending(Coroutine[Any, Any, T]):
-    """The type of a report: a coroutine, which a plain `def` agent may leave unawaited."""
+    """For type checkers: a coroutine that they let a plain `def` agent leave unawaited."""
 
 
 Waiting = Coroutine[Any, Any, T]
 
 
-class _NoTruth(Coroutine[Any, Any, T]):
-    """A coroutine is true, so `if turn.ask(...)` with no `await` would pass for an approval."""
+class _MustAwait(Coroutine[Any, Any, T]):
+    """A coroutine that raises if its truth is tested.
+
+    An ordinary one is true, so `if turn.ask(...)` with no `await` would pass for an approval.
+    """
 
     def __init__(self, work: Coroutine[Any, Any, T]) -> None:
         self._work = work
@@ -54,7 +57,7 @@ class _NoTruth(Coroutine[Any, Any, T]):
 
 
 class TurnFacts(Received):
-    """What a turn tells without waiting."""
+    """The part of a turn that needs no `await`. `Turn` and `SyncTurn` share it."""
 
     def __init__(self, host: Host) -> None:
         self.request: SendMessageRequest = host.request
@@ -144,6 +147,7 @@ class Turn(TurnFacts):
     """
 
     def _do(self, work: Coroutine[Any, Any, T]) -> Pending[T]:
+        """On the server's loop, gives `work` to await. From a thread, runs it on that loop."""
         if threading.get_ident() == self._thread:
             return cast("Pending[T]", work)
         done = asyncio.run_coroutine_threadsafe(work, self._loop)
@@ -155,7 +159,8 @@ class Turn(TurnFacts):
             raise asyncio.CancelledError from None
 
     def _wait(self, work: Coroutine[Any, Any, T]) -> Waiting[T]:
-        return _NoTruth(work) if threading.get_ident() == self._thread else self._do(work)
+        """As `_do`, for a call whose result an agent may test in an `if`."""
+        return _MustAwait(work) if threading.get_ident() == self._thread else self._do(work)
 
     def progress(
         self, *content: Content | Message, metadata: Mapping[str, Any] | None = None
@@ -184,7 +189,8 @@ class Turn(TurnFacts):
             raise TypeError("append=True needs the id of the artifact to append to")
         event = chunk_of(content, self._host.check_room)
         update = event.artifact_update
-        update.append, update.last_chunk, artifact = append, last, update.artifact
+        update.append, update.last_chunk = append, last
+        artifact = update.artifact
         artifact.artifact_id, artifact.name, artifact.description = id or "", name, description
         if metadata:
             artifact.metadata.CopyFrom(to_struct(metadata))
