@@ -9,12 +9,12 @@ try:
     from a2a.server.agent_execution import AgentExecutor
     from a2a.types import AgentCard
 
-    from a2awire_server.adapters.host import Host
+    from a2awire_server.adapters.host import ExecutorHost
     from a2awire_server.adapters.versions import read_card
 except ImportError as error:
     raise SetupError.missing_extra("from_executor", "sdk") from error
 
-# Many cards have words where media types belong.
+# Many cards say "text" or "json" where a media type belongs.
 _MODE_WORDS = {"text": TEXT, "data": JSON, "json": JSON, "file": "*/*"}
 
 
@@ -30,7 +30,7 @@ def from_executor(
     Only its first event shows whether an executor answers with a task, so it runs up to there
     before anything is stored. With `direct_replies=False` every message is a task, stored first.
     """
-    host = Host(executor)
+    host = ExecutorHost(executor)
     hosted = Agent(host.run, _own_card(card), resume=resume, inbox=True)
     # a2a-sdk checks no modes, and so frameworks send and take parts that their cards leave out.
     hosted.input_modes = frozenset({"*/*"})
@@ -42,7 +42,7 @@ def from_executor(
 
 def _own_card(given: AgentCard | ours.AgentCard) -> ours.AgentCard:
     card = read_card(given)
-    # What a card says of its server is now this server's to say.
+    # Addresses, security and capabilities describe the old server. This one adds its own.
     del card.supported_interfaces[:], card.security_requirements[:], card.signatures[:]
     card.security_schemes.clear()
     card.capabilities.CopyFrom(ours.AgentCapabilities(extensions=card.capabilities.extensions))

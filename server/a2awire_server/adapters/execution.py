@@ -40,9 +40,9 @@ class Execution(EventQueue):
     def __init__(self, executor: AgentExecutor, turn: Turn, task: ours.Task | None) -> None:
         super().__init__()
         self.starts_task = task is None
-        self.is_heard = False  # one of its events has been played
+        self.has_reported = False  # one of its events has been passed on
         self.context = context_of(turn, task)
-        self.stored = asyncio.Event()
+        self.stored = asyncio.Event()  # its first event holds it up until the task is stored
         self.pause: ours.TaskStatus | None = None  # its last status, if that was a pause
         self.over = False  # it has given its last event
         self._updates: asyncio.Queue[Update | BaseException | None] = asyncio.Queue(_QUEUED_EVENTS)
@@ -82,7 +82,7 @@ class Execution(EventQueue):
         return self._peeked.pop()
 
     def let_go(self) -> None:
-        """Lets it run to its end, unheard."""
+        """Lets `execute` run to its end, and drops any further events."""
         self.over = True
         self.stored.set()
         while not self._updates.empty():

@@ -1,4 +1,4 @@
-"""Plays an executor's events into turns."""
+"""Runs an executor for each turn, and ends or pauses the turn as its events say."""
 
 import asyncio
 import contextlib
@@ -11,18 +11,17 @@ from a2a.server.agent_execution import AgentExecutor
 
 import a2awire_protocol as ours
 from a2awire_protocol import lifecycle
-from a2awire_protocol.names import KEEP_IN_HISTORY
-from a2awire_protocol.validation import validate
-from a2awire_protocol.values import from_struct
 from a2awire_server.adapters.execution import Execution, IgnoredEvents, context_of, run_of
 from a2awire_server.adapters.outcomes import Outcome, show_as_left
+from a2awire_server.adapters.reports import emit_artifact, kept_in_history, report, status_words
 from a2awire_server.adapters.versions import IS_0_3, Update, public_text
 from a2awire_server.authoring import endings
 from a2awire_server.authoring.turn import Turn
 
 log = logging.getLogger("a2awire.agent")
 
-# An executor that is still there this long after it paused its task is waiting out of band.
+# If `execute` has not returned this long after a pause, the task pauses and the executor "lingers":
+# it keeps running, and its next event resumes the task.
 LINGER_SECONDS = 0.5
 _CANCEL_HOOK_SECONDS = 5
 _WIND_UP_SECONDS = 10
@@ -47,22 +46,31 @@ _ENDINGS = {
 }
 
 
-class Host:
-    """Its methods are the agent's function, quick reply and cancel hook."""
+class ExecutorHost:
+    """One executor as an agent.
+
+    `run` is the agent's function, `first_event` its quick reply, and `cancel_paused` its
+    `on_cancel`.
+    """
 
     def __init__(self, executor: AgentExecutor) -> None:
         self._executor = executor
+        # Those that the quick reply started, until `run` takes them over.
         self._begun: WeakKeyDictionary[Turn, Execution] = WeakKeyDictionary()
-        self._lingering: dict[str, tuple[Execution, asyncio.Task[None]]] = {}  # by task id
+        # By task id, each with the asyncio task that waits for its next event.
+        self._lingering: dict[str, tuple[Execution, asyncio.Task[None]]] = {}
         self._background: set[asyncio.Task[None]] = set()
 
-    def _keep(self, work: asyncio.Task[None] | Coroutine[Any, Any, None]) -> asyncio.Task[None]:
+    def _in_background(
+        self, work: asyncio.Task[None] | Coroutine[Any, Any, None]
+    ) -> asyncio.Task[None]:
         task = asyncio.ensure_future(work)
         self._background.add(task)
         task.add_done_callback(self._background.discard)
         return task
 
-    def _attach(self, turn: Turn, execution: Execution) -> Execution:
+    def _tie_to_turn(self, turn: Turn, execution: Execution) -> Execution:
+        """Has the execution stopped if the turn ends first, as by a cancel."""
         task_id = turn.message.task_id
 
         def stop_unless_over() -> None:
@@ -70,11 +78,14 @@ class Host:
                 self._stop(turn, execution)
 
         run_of(turn).on_finish = stop_unless_over
-        self._keep(execution.work)
+        self._in_background(execution.work)
         return execution
 
     async def first_event(self, turn: Turn) -> ours.Message | None:
-        execution = self._begun[turn] = self._attach(turn, Execution(self._executor, turn, None))
+        """Starts the executor, and gives its first event if that is a direct Message."""
+        execution = self._begun[turn] = self._tie_to_turn(
+            turn, Execution(self._executor, turn, None)
+        )
         first = await execution.peek()
         if not isinstance(first, ours.Message):
             return None
@@ -82,7 +93,9 @@ class Host:
         return first
 
     async def run(self, turn: Turn) -> None:
-        execution = self._begun.pop(turn, None) or self._attach(turn, await self._execution(turn))
+        execution = self._begun.pop(turn, None)
+        if execution is None:
+            execution = self._tie_to_turn(turn, await self._execution_for(turn))
         execution.stored.set()
         status = await self._play(turn, execution)
         execution.let_go()
@@ -90,37 +103,42 @@ class Host:
 
     async def _play(self, turn: Turn, execution: Execution) -> ours.TaskStatus:
         """Reports the executor's events, and gives the status in which they leave the task."""
-        while (update := await self._next(turn, execution)) is not None:
+        while (update := await self._next_or_pause(turn, execution)) is not None:
             if isinstance(update, BaseException):
                 execution.let_go()
                 return _after_error(turn, execution, update)
             if isinstance(update, ours.Message):
                 return ours.TaskStatus(state=lifecycle.COMPLETED, message=update)
             if isinstance(update, ours.TaskArtifactUpdateEvent):
-                await _emit_artifact(turn, update)
-            elif isinstance(update, ours.TaskStatusUpdateEvent) or _counts(execution):
-                await _report(turn, update)
+                await emit_artifact(turn, update)
+            elif isinstance(update, ours.TaskStatusUpdateEvent) or _heeds_task_event(execution):
+                await report(turn, update)
                 if update.status.state in lifecycle.TERMINAL:
                     return update.status
                 execution.pause = update.status if update.status.state in lifecycle.PAUSED else None
-            execution.is_heard = True
+            execution.has_reported = True
         return execution.pause or ours.TaskStatus(state=lifecycle.COMPLETED)
 
-    async def _next(self, turn: Turn, execution: Execution) -> Update | BaseException | None:
-        """A pause waits for `execute` to return, but not for long."""
+    async def _next_or_pause(
+        self, turn: Turn, execution: Execution
+    ) -> Update | BaseException | None:
+        """As `Execution.take`, but raises the pause if the executor lingers after one."""
         pause = execution.pause
         if pause is None:
             return await execution.take()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(LINGER_SECONDS):
                 return await execution.take()
-        watcher = self._keep(self._resume_at_next_event(turn, execution))
+        watcher = self._in_background(self._resume_at_next_event(turn, execution))
         self._lingering[turn.message.task_id] = execution, watcher
         if execution.awaits_authorization:
-            raise _remembered(turn, endings.AuthRequired(*_words(pause), out_of_band=True))
-        raise _remembered(turn, _ENDINGS[pause.state](*_words(pause)))
+            raise _with_outcome_stored(
+                turn, endings.AuthRequired(*status_words(pause), out_of_band=True)
+            )
+        raise _with_outcome_stored(turn, _ENDINGS[pause.state](*status_words(pause)))
 
-    async def _execution(self, turn: Turn) -> Execution:
+    async def _execution_for(self, turn: Turn) -> Execution:
+        """The lingering one, if its own event resumed the task. Otherwise a new one."""
         if lingering := self._lingering.pop(turn.message.task_id, None):
             execution, watcher = lingering
             if turn.reason == "resume":
@@ -128,7 +146,8 @@ class Host:
             watcher.cancel()
             execution.let_go()
             try:
-                if not execution.awaits_authorization:  # so it may be saving what the answer needs
+                # After a question, it may still be saving what the answer's call will need.
+                if not execution.awaits_authorization:
                     await asyncio.wait([execution.work], timeout=_WIND_UP_SECONDS)
             finally:
                 execution.work.cancel()
@@ -141,7 +160,8 @@ class Host:
     async def _resume_at_next_event(self, turn: Turn, execution: Execution) -> None:
         task_id = turn.message.task_id
         try:
-            # If it returns from such a wait, the task pauses anew, which ends the open streams.
+            # An executor that gives up on authorization sends no event. The task is still
+            # reopened, and pauses again, since that ends the streams that were left open.
             if await execution.peek() is not None or execution.awaits_authorization:
                 await run_of(turn).reopen()
                 return
@@ -158,7 +178,7 @@ class Host:
                 execution.work.cancel()
 
         execution.let_go()
-        self._keep(stop())
+        self._in_background(stop())
 
     async def cancel_paused(self, turn: Turn) -> None:
         if lingering := self._lingering.pop(turn.message.task_id, None):
@@ -178,46 +198,37 @@ class Host:
             log.info("the executor's cancel hook raised %s", type(error).__name__)
 
 
-def _counts(execution: Execution) -> bool:
-    """Whether a Task event does. a2a-sdk 1.x heeds only one that starts a task, and 0.3 any."""
-    return IS_0_3 or (execution.starts_task and not execution.is_heard)
+def _heeds_task_event(execution: Execution) -> bool:
+    """a2a-sdk 1.x heeds a Task event only if it starts the task. 0.3 heeds every one."""
+    return IS_0_3 or (execution.starts_task and not execution.has_reported)
 
 
-def _words(status: ours.TaskStatus) -> list[ours.Message]:
-    # Some executors put the caller's own message in their first status.
-    said = status.message
-    return [said] if said.parts and said.role != ours.Role.ROLE_USER else []
-
-
-def _kept(note: ours.Message) -> ours.Message:
-    """a2a-sdk's history has every status message, and some executors' answers are nowhere else."""
-    note.metadata[KEEP_IN_HISTORY] = True
-    return note
-
-
-def _remembered(turn: Turn, ending: endings.Ending, postponed: bool = False) -> endings.Ending:
+def _with_outcome_stored(
+    turn: Turn, ending: endings.Ending, postponed: bool = False
+) -> endings.Ending:
     words_id = ending.message.message_id if ending.message else ""
     Outcome(ending.state, words_id, postponed).store(turn)
     return ending
 
 
 def _end_turn(turn: Turn, status: ours.TaskStatus) -> NoReturn:
-    run, ending = run_of(turn), _ENDINGS[status.state](*_words(status))
+    run, ending = run_of(turn), _ENDINGS[status.state](*status_words(status))
     may_go_on = status.state == lifecycle.COMPLETED or status.state in lifecycle.PAUSED
     if may_go_on and run.attempt and run.attempt.has_ledger and run.attempt.ledger.unread:
-        # The engine calls a function that completes again, for the next message in its inbox.
-        _remembered(turn, ending, postponed=True)
-        raise endings.Completed(*([_kept(ending.message)] if ending.message else []))
-    raise _remembered(turn, ending)
+        # A message is waiting. If this turn completes, the engine calls the function again for
+        # it, and the task stays working. So the executor's own ending is only remembered.
+        _with_outcome_stored(turn, ending, postponed=True)
+        raise endings.Completed(*([kept_in_history(ending.message)] if ending.message else []))
+    raise _with_outcome_stored(turn, ending)
 
 
 def _after_error(turn: Turn, execution: Execution, error: BaseException) -> ours.TaskStatus:
-    """Raises any error that is not one of a2a-sdk's."""
+    """Fails the task, unless the error only refuses a queued message: then gives the old status."""
     reason = public_text(error)
     if reason is None:
         raise error
     task = turn.task
-    earlier = None if execution.is_heard else Outcome.before(turn, task)
+    earlier = None if execution.has_reported else Outcome.before(turn, task)
     if earlier is None or not earlier.postponed:
         raise endings.Failed(reason)
     # It has refused a message that was waiting, which must not undo the work done before.
@@ -225,32 +236,3 @@ def _after_error(turn: Turn, execution: Execution, error: BaseException) -> ours
     status = ours.TaskStatus(state=earlier.state, message=earlier.words(task))
     status.message.ClearField("message_id")  # the history already has one with that id
     return status
-
-
-async def _report(turn: Turn, update: ours.Task | ours.TaskStatusUpdateEvent) -> None:
-    """All that an update says, but for the words with which it ends or pauses the task."""
-    status, metadata = update.status, from_struct(update.metadata)
-    if isinstance(update, ours.Task):
-        for artifact in update.artifacts:
-            await _emit_artifact(turn, ours.TaskArtifactUpdateEvent(artifact=artifact))
-        # Beside artifacts, an answer in the history is a repeat, which a stream would show twice.
-        if status.state in _ENDINGS and not update.artifacts:
-            known = {said.message_id for said in (*turn.task.history, status.message)}
-            for said in update.history:
-                if (
-                    said.role == ours.Role.ROLE_AGENT
-                    and said.parts
-                    and said.message_id not in known
-                ):
-                    await turn.progress(_kept(said))
-    note = [] if status.state in _ENDINGS else [_kept(said) for said in _words(status)]
-    if note or metadata:
-        await turn.progress(*note, metadata=metadata)
-
-
-async def _emit_artifact(turn: Turn, update: ours.TaskArtifactUpdateEvent) -> None:
-    update.task_id, update.context_id = turn.message.task_id, turn.message.context_id
-    if not update.artifact.parts:
-        update.artifact.parts.add(text="")  # some close an artifact with a chunk of no parts
-    validate(update)
-    await run_of(turn).artifact(ours.StreamResponse(artifact_update=update))

@@ -15,7 +15,7 @@ _KEY = "outcome"
 
 
 class Outcome(NamedTuple):
-    """It is kept in `turn.state`, which no executor sees."""
+    """How a call of `execute` ended. It is kept in `turn.state`, which no executor sees."""
 
     state: State
     words_id: str  # of the status message, if there was one
@@ -26,7 +26,7 @@ class Outcome(NamedTuple):
 
     @classmethod
     def before(cls, turn: Turn, task: Task) -> Self | None:
-        """None in a task's first turn."""
+        """The outcome of the turn before this one. None in a task's first turn."""
         if _KEY in turn.state:
             return cls(*turn.state[_KEY])
         if turn.reason != "resume" and task.history[0].message_id == turn.message.message_id:
@@ -40,13 +40,14 @@ class Outcome(NamedTuple):
 
 
 def show_as_left(task: Task, outcome: Outcome, message: Message) -> None:
-    """Makes a copy of the task what a2a-sdk would give the executor with this message."""
+    """Edits `task`, a copy, into the `current_task` that a2a-sdk would give with this message."""
     # A message that was waiting came before the question, so it is not shown as the answer.
     is_answer = outcome.state in PAUSED and not outcome.postponed
     task.status.state = outcome.state if is_answer else WORKING
     task.status.ClearField("message")
     if IS_0_3:
         return  # there, the question and the new message are both in the history by now
+    # 1.x has neither the new message nor the open question in the history yet.
     moved = {message.message_id} - {task.history[0].message_id}
     if is_answer and (question := outcome.words(task)):
         task.status.message.CopyFrom(question)
