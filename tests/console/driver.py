@@ -12,6 +12,8 @@ addEventListener("securitypolicyviolation", (event) =>
 
 
 class Console:
+    """One page. `faults` gathers what must never happen on it."""
+
     def __init__(self, page):
         self.page = page
         self.faults = []

@@ -6,6 +6,8 @@ from urllib.parse import urlsplit
 
 
 class Relay:
+    """Open the page at its `url`, and set its attributes to spoil the network."""
+
     def __init__(self, server):
         self.server = server  # None refuses every connection
         self.lose_streams = False  # the server gets the call, but its answer is cut off

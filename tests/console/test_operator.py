@@ -87,7 +87,8 @@ async def test_an_operator_sees_all_callers_and_acts(console, serve, dial, recei
 
     await rows.nth(1).click()
     await page.get_by_role("textbox", name="Signal").fill("settled")
-    for typed, said in [("paid", "needs its quotes"), ('"paid"', "has the signal")]:
+    refused = [("paid", "needs its quotes"), ("9007199254740993", "would be rounded")]
+    for typed, said in [*refused, ('"paid"', "has the signal")]:
         await page.get_by_label("JSON value").fill(typed)
         await console.button("Send signal").click()
         await expect(outcome).to_contain_text(said)
@@ -112,6 +113,25 @@ async def test_an_operator_sees_all_callers_and_acts(console, serve, dial, recei
     await console.shows("#case-path .activity:first-child", "kept")
     await console.button("My tasks").click()
     await expect(console.draft).to_be_visible()
+
+
+async def test_a_retry_follows_its_failed_task_in_the_chat(console, serve, dial):
+    @agent
+    async def shaky(turn):
+        if turn.text == "crash":
+            raise OSError
+
+    server = await serve(shaky)
+    task = await (await dial(server)).send("crash")
+    for _ in range(2):
+        retry = f"{server.url}/_admin/v1/tasks/{task['id']}:retry"
+        task = await (await console.page.request.post(retry, data={})).json()
+        await (await dial(server)).finished(task["id"])
+    await console.open(server.url, task["id"])
+    await expect(console.page.locator("article")).to_have_count(3)
+    await expect(console.task).to_have_attribute("aria-current", "true")
+    await console.send("later", until=None)
+    await expect(console.page.locator(".mine")).to_contain_text([*["crash"] * 3, "later"])
 
 
 async def test_the_list_of_agents_asks_for_credentials_as_the_cards_do(console, serve):

@@ -15,7 +15,7 @@ _UNIT_BYTES = 2
 
 
 class Order:
-    """Takes a task's events, oldest first."""
+    """Works out the marks and breaks of a task from its events, which it is given oldest first."""
 
     def __init__(self) -> None:
         self._content: dict[str, bytearray] = {}  # of each artifact, in UTF-16

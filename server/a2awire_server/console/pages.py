@@ -1,9 +1,8 @@
-"""The console's routes. Its files hold no data, and whatever does goes through the gate."""
+"""The console's routes. Every one that gives a caller's data goes through the gate."""
 
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from functools import cache, partial
-from pathlib import Path
+from functools import partial
 from typing import Any
 from urllib.parse import parse_qsl
 
@@ -24,38 +23,20 @@ from a2awire_server.authoring.agent import Agent
 from a2awire_server.bindings.http.app import Page
 from a2awire_server.bindings.http.exchange import Exchange
 from a2awire_server.bindings.http.transcoding import JSON
+from a2awire_server.console.static_files import file_pages
 from a2awire_server.console.timeline import first_message, order, timeline
 from a2awire_server.security.authentication import Authenticator
 from a2awire_server.security.call import Call
 from a2awire_server.service.gate import Gate
 from a2awire_server.service.operator_access import PATH_PREFIX
-from a2awire_server.service.operator_trace import trace_of
+from a2awire_server.service.operator_trace import clipped, trace_of
 from a2awire_server.settings import Settings
 from a2awire_server.stores.base import Store
 
 Json = dict[str, Any]
-# Given an admitted call, its tenant and its query.
+# Answers a route, given the admitted call, its tenant and its query.
 Lookup = Callable[[Call, str, dict[str, str]], Awaitable[Json]]
 
-_FILE_HEADERS = [
-    (
-        b"content-security-policy",
-        b"default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' blob:; "
-        b"connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        b"require-trusted-types-for 'script'",
-    ),
-    (b"x-content-type-options", b"nosniff"),
-    (b"referrer-policy", b"same-origin"),
-    (b"cache-control", b"no-cache"),
-]
-_MEDIA_TYPES = {
-    "html": b"text/html; charset=utf-8",
-    "js": b"text/javascript; charset=utf-8",
-    "css": b"text/css; charset=utf-8",
-    "svg": b"image/svg+xml",
-}
-_STATIC = Path(__file__).parent / "static"
-_content = cache(Path.read_bytes)
 _LIST_FILTERS = ("status", "statusTimestampAfter", "contextId", "pageToken")
 _FOR_OPERATORS = ("activities", "failure")
 # All that a task's own caller sees of a step. Results, errors and addresses may hold secrets.
@@ -83,10 +64,7 @@ class Console:
         self._store = store
 
     def pages(self) -> dict[str, Page]:
-        pages: dict[str, Page] = {"/": _to_console, "/console/": _to_console}
-        for file in _STATIC.rglob("*.*"):
-            pages[f"/console/{file.relative_to(_STATIC).as_posix()}"] = partial(_send_file, file)
-        pages["/console"] = pages.pop("/console/index.html")
+        pages = file_pages()
         lookups: dict[str, Lookup] = {
             "session": self._session,
             "rows": self._rows,
@@ -138,6 +116,7 @@ class Console:
                 one = GetTaskRequest(tenant=tenant, id=query["id"], history_length=0)
                 page.tasks.append(await self._gate.invoke(METHODS["GetTask"], one, call))
                 page.total_size = 1
+        # The page names the rows whose titles it has, since each title takes a read of a log.
         titled = query.get("titled", "").split(",")
         rows = [await self._row(call, task, task.id not in titled) for task in page.tasks]
         return {"rows": rows, "totalSize": page.total_size, "nextPageToken": page.next_page_token}
@@ -181,15 +160,4 @@ def _title(message: Message) -> str:
         else part.filename or part.text or part.url or "a file"
         for part in message.parts
     ]
-    title = " · ".join(words).strip()
-    return title if len(title) <= _TITLE_LENGTH else title[:_TITLE_LENGTH] + "…"
-
-
-async def _to_console(exchange: Exchange, call: Call, tenant: str) -> None:
-    exchange.add_header("location", f"{call.base_url}/{tenant}".rstrip("/") + "/console")
-    await exchange.respond(307, b"text/plain", b"")
-
-
-async def _send_file(file: Path, exchange: Exchange, call: Call, tenant: str) -> None:
-    exchange.reply_headers += _FILE_HEADERS
-    await exchange.respond(200, _MEDIA_TYPES[file.suffix[1:]], _content(file))
+    return clipped(" · ".join(words).strip(), _TITLE_LENGTH)

@@ -41,24 +41,24 @@ async def order(store: Store, owner: Owner, task_id: str) -> Order:
 async def timeline(store: Store, owner: Owner, task_id: str) -> list[dict[str, Any]]:
     """The statuses as JSON, oldest first, with their files emptied.
 
-    Of a run in one state, only the first and the last NOTES_KEPT are given. `skipped`, on the
+    Of one stay in a state, only the first and the last NOTES_KEPT are given. `skipped`, on the
     status after the gap, counts the others.
     """
-    runs: list[_Run] = []
+    stays: list[_Stay] = []
     async for event in _events(store, LogRange(owner, task_id), artifacts=False):
         if event.WhichOneof("payload") in ("task", "status_update"):
             status = event.task.status if event.HasField("task") else event.status_update.status
             for part in status.message.parts:
                 if part.raw:
                     part.raw = b""
-            if runs and runs[-1].first.state == status.state:
-                runs[-1].add(status)
+            if stays and stays[-1].first.state == status.state:
+                stays[-1].add(status)
             else:
-                runs.append(_Run(status))
-    return [status for run in runs for status in run.statuses()]
+                stays.append(_Stay(status))
+    return [status for stay in stays for status in stay.statuses()]
 
 
-class _Run:
+class _Stay:
     """The statuses of one stay in a state."""
 
     def __init__(self, first: TaskStatus) -> None:

@@ -22,7 +22,7 @@ from a2awire_server.push.configs import PushConfigs
 from a2awire_server.security.call import Call
 from a2awire_server.service.operator_callers import caller_name, callers_named
 from a2awire_server.service.operator_events import MOST_EVENTS, events_after
-from a2awire_server.service.operator_trace import trace_of
+from a2awire_server.service.operator_trace import millis, trace_of
 from a2awire_server.service.paging import read_token, write_token
 from a2awire_server.stores.model import Owner, RunState
 from a2awire_server.stores.oversight import (
@@ -42,7 +42,6 @@ _RUN_STATES = {
     RunState.RUNNING: admin.RUN_STATE_HELD,
     RunState.WAITING: admin.RUN_STATE_WAITING,
 }
-_LAST_SECOND = 253_402_300_799  # that a Timestamp can hold
 
 
 class OperatorServicer:
@@ -56,9 +55,9 @@ class OperatorServicer:
         self._oversight = engine.store.oversight()
 
     async def GetOverview(self, request: admin.GetOverviewRequest, call: Call) -> admin.Overview:
-        tenants = _tenants(call, request.tenant)
+        tenants = _tenants_for(call, request.tenant)
         census = await self._oversight.census(tenants, _LATE_TASKS_SHOWN)
-        _, failing = await self._oversight.find_hooks(HookSearch(0, True, tenants))
+        _, failing = await self._oversight.find_hooks(HookSearch(0, failing=True, tenants=tenants))
         return admin.Overview(
             states=[
                 admin.StateCount(state=admin.TaskState.ValueType(state), tasks=tasks)
@@ -79,8 +78,8 @@ class OperatorServicer:
         search = Search(
             size + 1,
             {*request.states} - {0} or set[int](TRANSITIONS),
-            _tenants(call, request.tenant),
-            _callers(request.caller) if request.caller else None,
+            _tenants_for(call, request.tenant),
+            callers_named(request.caller) if request.caller else None,
             until,
             read_token(request.page_token) if request.page_token else None,
         )
@@ -142,9 +141,10 @@ class OperatorServicer:
     ) -> admin.FindWebhooksResponse:
         size, before, token = request.page_size or _DEFAULT_PAGE_SIZE, None, ""
         if request.page_token:
+            # The token has the two ids run together, and the length of the first.
             cut, both = read_token(request.page_token)
             before = both[:cut], both[cut:]
-        tenants = _tenants(call, request.tenant)
+        tenants = _tenants_for(call, request.tenant)
         search = HookSearch(size + 1, request.failing, tenants, before=before)
         hooks, total = await self._oversight.find_hooks(search)
         if hooks[size:]:
@@ -169,7 +169,7 @@ class OperatorServicer:
     async def ForgetCaller(
         self, request: admin.ForgetCallerRequest, call: Call
     ) -> admin.ForgetCallerResponse:
-        tenants, callers = _tenants(call, request.tenant), _callers(request.caller)
+        tenants, callers = _tenants_for(call, request.tenant), callers_named(request.caller)
         known = [
             caller
             for caller in callers
@@ -187,11 +187,12 @@ class OperatorServicer:
     ) -> admin.ListEventsResponse:
         if not 0 <= request.limit <= MOST_EVENTS:
             raise InvalidArgument.at("limit", f"must be 1 to {MOST_EVENTS:,}")
-        tenants = _tenants(call, request.tenant)
+        tenants = _tenants_for(call, request.tenant)
         return await events_after(self._store, request.after, request.limit or MOST_EVENTS, tenants)
 
     async def _task(self, task_id: str, call: Call) -> TaskRow:
-        task, tenants = (await self._oversight.look_up([task_id])).get(task_id), call.caller.tenants
+        task = (await self._oversight.look_up([task_id])).get(task_id)
+        tenants = call.caller.tenants
         if task is None or (tenants is not None and task.owner.tenant not in tenants):
             raise not_found(task_id)
         return task
@@ -212,27 +213,22 @@ class OperatorServicer:
             last_error=row.error or "",
         )
         if row.failed_at:
-            webhook.last_error_time.FromMilliseconds(round(row.failed_at * 1000))
+            webhook.last_error_time.FromMilliseconds(millis(row.failed_at))
         with contextlib.suppress(A2AError):  # this server lacks the key that sealed it
             webhook.origin = str(URL(self._push.unseal(row.hook).config.url).origin())
         return webhook
 
 
-def _tenants(call: Call, asked: str) -> Tenants:
-    """Those that a request is about. They need not be served here."""
+def _tenants_for(call: Call, asked: str) -> Tenants:
+    """The tenants that a request covers; None for all. This server need not serve them."""
     permitted = call.caller.tenants
     if asked and permitted is not None and asked not in permitted:
         raise PermissionDenied(f"these credentials are not for the tenant {quoted(asked)}")
     return [asked] if asked else permitted
 
 
-def _callers(name: str) -> list[str]:
-    if not name.strip() or not name.isprintable():
-        raise InvalidArgument.at("caller", "must be a caller's name, such as key:alice")
-    return callers_named(name)
-
-
 def _bounded(count: int) -> admin.Count:
+    """For a count at which the store stops when it reaches MOST_MATCHES."""
     return admin.Count(value=count, at_least=count >= MOST_MATCHES)
 
 
@@ -247,8 +243,8 @@ def _summary(task: TaskRow) -> admin.TaskSummary:
         run_state=_RUN_STATES[task.run],
     )
     summary.updated.FromMilliseconds(task.updated // 1000)
+    # A running task's due time is the end of its lease, which matters only once it has passed.
     if task.due_in is not None and (task.run is not RunState.RUNNING or task.due_in < 0):
-        # A store sets the time to 0 for a task that its server is known to have left.
-        due = min(max(time.time() + task.due_in, task.updated / 1e6), _LAST_SECOND)
-        summary.due.FromMilliseconds(round(due * 1000))
+        # A task whose server is known to have left is due at time 0. Its last change is shown.
+        summary.due.FromMilliseconds(millis(max(time.time() + task.due_in, task.updated / 1e6)))
     return summary

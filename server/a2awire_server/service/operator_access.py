@@ -25,9 +25,10 @@ _REPEAT_SECONDS, _MOST_REMEMBERED = 60, 1000
 
 
 class OperatorAccess:
-    """A name is an operator's only on a key or a certificate, which this server's owner issues.
+    """Decides who is an operator, and logs their calls.
 
-    A token's subject is chosen elsewhere, perhaps by its user, so a token needs the scope.
+    A name counts only on a key or a certificate, which this server's owner issues. A token's
+    subject is chosen elsewhere, perhaps by its user, so a token needs the operator's scope.
     """
 
     def __init__(self, settings: Settings, authenticates: bool) -> None:

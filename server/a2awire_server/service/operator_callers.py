@@ -1,5 +1,6 @@
 """How the operator's service writes a caller, and which callers a name can mean."""
 
+from a2awire_protocol import InvalidArgument
 from a2awire_server.stores.model import Owner
 
 _ANONYMOUS = "anonymous"
@@ -11,10 +12,13 @@ def caller_name(owner: Owner) -> str:
 
 
 def callers_named(name: str) -> list[str]:
-    """As the store has them. A name may come without its method, and may have colons of its own."""
+    """The stored ids that a name can mean. It may lack its method, and have colons of its own."""
+    if not name.strip() or not name.isprintable():
+        raise InvalidArgument.at("caller", "must be a caller's name, such as key:alice")
     name = name.strip()
     if name == _ANONYMOUS:
         return [""]
     if name.partition(":")[0] in _METHODS and ":" in name:
         return [name]
-    return [*filter(None, [name]), *(f"{method}:{name}" for method in _METHODS)]
+    # The name itself too, since an `authenticate` function may give a method of its own.
+    return [name, *(f"{method}:{name}" for method in _METHODS)]

@@ -1,7 +1,7 @@
 """The store's feed as CloudEvents, and the cursors into it.
 
-A cursor is an entry's position and its time. The time shows up a cursor from another store, whose
-position alone would silently skip events here.
+A cursor is an entry's position and its time. The time lets us refuse a cursor from another store,
+whose position alone would silently skip events here.
 """
 
 import re

@@ -17,6 +17,7 @@ from a2awire_server.stores.model import LogRange, Owner
 _MOST_STATUSES, _MOST_ACTIVITIES = 200, 1000
 # In characters. With the numbers above, they keep a reply under gRPC's usual limit of 4 MiB.
 _LONGEST_TEXT, _LONGEST_RESULT = 200, 600
+_LAST_SECOND = 253_402_300_799
 # By the first word of a record's key.
 _KINDS = {
     "step": Activity.KIND_STEP,
@@ -45,7 +46,7 @@ async def trace_of(store: Store, owner: Owner, task_id: str) -> TaskDetails:
 
 
 class _Trace:
-    """Takes a log's records in order."""
+    """Builds a task's details from its records, which it is given in order."""
 
     def __init__(self) -> None:
         self.details = TaskDetails()
@@ -55,7 +56,7 @@ class _Trace:
         self._open: dict[str, Activity] = {}  # by key
 
     def add(self, number: int, record: StreamResponse | Record) -> None:
-        turn, question = self.ledger.turn, self.ledger.question
+        turn, question = self.ledger.turn, self.ledger.question  # as they were before it
         if isinstance(record, dict):
             self.ledger.apply(record, number)
             self._add_private(record)
@@ -67,22 +68,23 @@ class _Trace:
             is_first = record.HasField("task")
             self._add_status(record.task.status if is_first else record.status_update.status)
         if self.ledger.turn != turn:
-            self._leave_open_ones()
+            self._abandon_open_activities()
 
     def _add_status(self, status: TaskStatus) -> None:
-        text = _start_of(text_of(status.message.parts, " "), _LONGEST_TEXT)
+        text = clipped(text_of(status.message.parts, " "), _LONGEST_TEXT)
         path = self._path
         if len(path) > 1 and path[-2].state == path[-1].state == int(status.state):
-            path.pop()  # an older progress note
+            path.pop()  # of the notes in one state, only the first and the newest are kept
         path.append(
             Status(state=TaskState.ValueType(status.state), time=status.timestamp, text=text)
         )
+        # A question's record has no words. They are in the status that follows it.
         if (asked := self._open.get(self.ledger.question or "")) and not asked.name:
             asked.name = text
         if status.state in TERMINAL:
-            self._leave_open_ones()
+            self._abandon_open_activities()
 
-    def _leave_open_ones(self) -> None:
+    def _abandon_open_activities(self) -> None:
         for activity in self._open.values():
             activity.outcome = (
                 Activity.OUTCOME_INTERRUPTED if activity.once else Activity.OUTCOME_ABANDONED
@@ -112,9 +114,9 @@ class _Trace:
         activity = Activity(kind=_KINDS[word], outcome=Activity.OUTCOME_OPEN)
         activity.name = "" if activity.kind == Activity.KIND_QUESTION else name
         activity.once = word == "step" and record["is"] == "begin"
-        activity.began.FromMilliseconds(_millis(record.get("began") or record["at"]))
+        activity.began.FromMilliseconds(millis(record.get("began") or record["at"]))
         if record.get("deadline"):
-            activity.deadline.FromMilliseconds(_millis(record["deadline"]))
+            activity.deadline.FromMilliseconds(millis(record["deadline"]))
         self._activities.append(activity)
         self._open[record["key"]] = activity
         return activity
@@ -128,7 +130,7 @@ class _Trace:
 
 
 def _end(activity: Activity, end: Record) -> None:
-    activity.ended.FromMilliseconds(_millis(end["at"]))
+    activity.ended.FromMilliseconds(millis(end["at"]))
     problems = [end[name] for name in ("error", "reason", "unstorable") if end.get(name)]
     if "task" in end:
         child = unpack(end["task"], Task)
@@ -137,8 +139,8 @@ def _end(activity: Activity, end: Record) -> None:
             words = text_of(child.status.message.parts, " ")
             problems = [state_name(child.status.state), *filter(None, [words])]
     if "value" in end:
-        activity.result = _start_of(orjson.dumps(end["value"]).decode(), _LONGEST_RESULT)
-    activity.error = _start_of(": ".join(problems), _LONGEST_RESULT)
+        activity.result = clipped(orjson.dumps(end["value"]).decode(), _LONGEST_RESULT)
+    activity.error = clipped(": ".join(problems), _LONGEST_RESULT)
     if "interrupted" in end:
         activity.outcome = Activity.OUTCOME_INTERRUPTED
     elif "timeout" in end:
@@ -147,10 +149,10 @@ def _end(activity: Activity, end: Record) -> None:
         activity.outcome = Activity.OUTCOME_FAILED if problems else Activity.OUTCOME_DONE
 
 
-def _millis(seconds: float) -> int:
-    # A wait can be given a deadline beyond the year 9999, which a Timestamp cannot hold.
-    return round(min(seconds, 253_402_300_799) * 1000)
+def millis(seconds: float) -> int:
+    """For a Timestamp, which cannot hold a deadline beyond the year 9999."""
+    return round(min(seconds, _LAST_SECOND) * 1000)
 
 
-def _start_of(text: str, length: int) -> str:
+def clipped(text: str, length: int) -> str:
     return text if len(text) <= length else text[:length] + "…"

@@ -1,4 +1,4 @@
-// Joins the model to the page. See model/console.js for the one, and views/page.js for the other.
+// Joins the model to the page. Their outlines are in model/console.js and views/page.js.
 
 import { ConsoleModel } from "./model/console.js";
 import { PageView } from "./views/page.js";

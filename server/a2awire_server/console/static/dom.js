@@ -49,12 +49,12 @@ export function whenChanged(work) {
   };
 }
 
-/** Writing the same value again would move the caret. */
-export function hold(control, value) {
+/** Sets a control's value if it differs. Writing the same one again would move the caret. */
+export function setValue(control, value) {
   if (control.value !== value) control.value = value;
 }
 
-/** Moves only what is out of place, since a node that moves loses focus and selection. */
+/** Makes `nodes` the children. A node that moves loses focus and selection, so few are moved. */
 function arrange(parent, nodes) {
   const wanted = new Set(nodes);
   for (const child of [...parent.children]) if (!wanted.has(child)) child.remove();
@@ -65,7 +65,7 @@ function arrange(parent, nodes) {
   }
 }
 
-/** Writing the same words again would make a screen reader repeat them. */
+/** Sets a node's text if it differs. A screen reader would repeat the same words. */
 export function say(node, words) {
   if (node.textContent !== words) node.textContent = words;
 }

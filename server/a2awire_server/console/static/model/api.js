@@ -2,8 +2,8 @@
 
 import { sleep } from "../pacing.js";
 
-const BUSY_MS = 10;
-const PATIENCE_MS = 10_000;
+const BUSY_MS = 10; // how long reading may keep the page from painting
+const PATIENCE_MS = 10_000; // for a response to begin, unless the call is `patient`
 // The server sends keep-alives, so a stream this quiet has most likely died unnoticed.
 const SILENCE_MS = 60_000;
 
@@ -16,17 +16,18 @@ export class ApiError extends Error {
     this.violations = details.flatMap((detail) => detail.fieldViolations ?? []);
   }
 
-  get mayPass() {
+  get isTemporary() {
     return [0, 408, 429].includes(this.code) || this.code >= 500;
   }
 }
 
+/** Throws. A failure that has no ApiError of its own means that the connection is lost. */
 function disconnected(cause) {
   if (cause instanceof ApiError) throw cause;
   throw new ApiError({ code: 0, message: "the server cannot be reached" });
 }
 
-const taskPath = (id) => `tasks/${encodeURIComponent(id)}`;
+export const taskPath = (id) => `tasks/${encodeURIComponent(id)}`;
 
 // crypto.randomUUID is missing from a page on plain HTTP.
 export const newId = () =>

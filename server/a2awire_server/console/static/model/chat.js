@@ -11,7 +11,7 @@ import { stateName, wordsOf } from "./task.js";
 const MOST_STREAMS = 3;
 const TASKS_LOADED = 20;
 
-/** Another context gets another Chat, so that a late response cannot land in it. */
+/** One context. Another gets a new Chat, so that a late response cannot land in it. */
 export class Chat {
   contextId = "";
   tasks = []; // TaskEntry, in the order in which they began
@@ -25,7 +25,7 @@ export class Chat {
   #streams = new Map(); // of an entry, its AbortController
   #closed = false;
   #polls = 0;
-  #arrange = paced(() => this.#fetchOrders(), 200);
+  #fetchOrdersSoon = paced(() => this.#fetchOrders(), 200);
 
   constructor(session) {
     this.#session = session;
@@ -40,7 +40,7 @@ export class Chat {
   /** Tasks and direct replies, oldest first. */
   get entries() {
     const replies = this.#session.replies.of(this.contextId);
-    const before = (entry) => replies.filter((reply) => reply.after < entry.id);
+    const before = (entry) => replies.filter((reply) => reply.after < entry.sortKey);
     const ordered = this.tasks.flatMap((entry) => [...before(entry), entry]);
     return [...new Set([...ordered, ...replies])];
   }
@@ -78,9 +78,9 @@ export class Chat {
     this.loading = false;
   }
 
-  // Task ids begin with the time at which they were made.
   #add(entry) {
-    this.tasks = [...this.tasks, entry].sort((one, other) => (one.id < other.id ? -1 : 1));
+    const oldestFirst = (one, other) => (one.sortKey < other.sortKey ? -1 : 1);
+    this.tasks = [...this.tasks, entry].sort(oldestFirst);
     return entry;
   }
 
@@ -103,7 +103,7 @@ export class Chat {
     if (!first) throw new ApiError({ code: 0, message: "the connection closed" });
     list.refresh();
     const contextId = (first.task ?? first.message).contextId ?? this.contextId;
-    const after = this.tasks.at(-1)?.id ?? "";
+    const after = this.tasks.at(-1)?.sortKey ?? "";
     if (first.message) this.#session.replies.add(contextId, after, [message, first.message]);
     if (first.message || this.#closed) stream.abort();
     if (this.#closed) return null;
@@ -150,7 +150,7 @@ export class Chat {
       session.announcement = `Task ${stateName(state)}. ${wordsOf(message).slice(0, 300)}`;
       session.list.refresh();
     }
-    if (entry.missedOutput) this.#arrange();
+    if (entry.missedOutput) this.#fetchOrdersSoon();
     // Only a snapshot shows where the task took a message in.
     if (!event.task && !entry.isOpen && entry.sentAhead.length) this.#refetch(entry);
     this.chooseStreams();
@@ -167,17 +167,18 @@ export class Chat {
 
   /** Tries again what failed, and looks at one of the open tasks that have no stream. */
   async poll() {
-    if (this.error?.mayPass && !this.loading) this.open(this.#wanted);
-    this.#arrange();
+    if (this.error?.isTemporary && !this.loading) this.open(this.#wanted);
+    this.#fetchOrdersSoon();
     const unwatched = this.tasks.filter((entry) => entry.isOpen && !this.#streams.has(entry));
     const entry = unwatched[this.#polls++ % unwatched.length];
     if (!entry) return;
+    // No context has a task's id, so the server falls back to the one row of that task.
     const query = { contextId: entry.id, id: entry.id, titled: entry.id };
     const page = await this.#session.api.getRows(query).catch(() => null);
     if (!page) return;
     // A running task's notes alone are not worth fetching all of it for.
-    const telling = entry.question ? "timestamp" : "state";
-    if (page.rows[0]?.status[telling] !== entry.task.status[telling]) await this.#refetch(entry);
+    const compared = entry.question ? "timestamp" : "state";
+    if (page.rows[0]?.status[compared] !== entry.task.status[compared]) await this.#refetch(entry);
   }
 
   async #refetch(entry) {
@@ -194,9 +195,9 @@ export class Chat {
     const { api, changed } = this.#session;
     for (const entry of entries.filter((entry) => entry.missedOutput && !entry.lost)) {
       try {
-        entry.arrange(await api.getOrder(entry.id));
+        entry.takeOrder(await api.getOrder(entry.id));
       } catch (error) {
-        if (error.mayPass) return;
+        if (error.isTemporary) return;
         entry.update({ missedOutput: false });
       }
       changed();

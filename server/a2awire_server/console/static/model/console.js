@@ -6,7 +6,7 @@
 //       Chat          one context: a TaskEntry for each task, and direct replies
 //       Draft         what is being written, and where it will go
 //       Timeline      the path of the selected task
-//       Overview        for an operator, the tasks of all callers
+//       Overview      for an operator, the tasks of all callers
 //
 // Whatever changes any of these calls `changed`, and the page is drawn again.
 
@@ -29,7 +29,7 @@ export class ConsoleModel {
     document.addEventListener("visibilitychange", () => this.session.chat.chooseStreams());
   }
 
-  /** The page is drawn before the person can act on it again. */
+  /** Has the page drawn once, before the person can act on it again. */
   changed = () => {
     if (this.#due) return;
     this.#due = true;
@@ -87,7 +87,7 @@ export class ConsoleModel {
   }
 
   signOut() {
-    this.session.forget();
+    this.session.wipeSaved();
     history.replaceState(null, "", location.pathname);
     this.#replace(null).start({}, { ask: false });
   }

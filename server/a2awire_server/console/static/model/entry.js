@@ -4,6 +4,18 @@ import { Output } from "./output.js";
 import { fold, formOf, isPaused, isRunning, isTerminal } from "./task.js";
 
 const OUT_OF_BAND = "urn:a2awire:out-of-band";
+const VERSION_7 = /^[0-9a-f]{8}-[0-9a-f]{4}-7/;
+
+/**
+ * Text that sorts a context's tasks by when they began, as their version 7 UUIDs do. A retry's id
+ * holds no time, so it goes right after the task that failed, which its first message refers to.
+ */
+function sortKeyOf({ id, history }) {
+  if (VERSION_7.test(id)) return id;
+  const references = history?.[0]?.referenceTaskIds ?? [];
+  const original = references.findLast((reference) => VERSION_7.test(reference));
+  return original ? original + "+".repeat(references.length) : id;
+}
 
 /** A task, as far as the page knows it. */
 export class TaskEntry {
@@ -12,12 +24,13 @@ export class TaskEntry {
   lost = false; // the server no longer has it
   warning = "";
   sentAhead = []; // messages that the running task has yet to take into its history
-  missedOutput = false; // some came unseen, so only the server knows its order
+  missedOutput = false; // some output came while no stream was open, so its order is unknown
   #outputs = new Map(); // by artifact id
   #marks = []; // for each message of the history, how long the outputs were before it
 
   constructor(task) {
     this.id = task.id;
+    this.sortKey = sortKeyOf(task);
     this.apply({ task });
   }
 
@@ -60,7 +73,7 @@ export class TaskEntry {
   }
 
   /** Takes the answer of console/order. */
-  arrange({ marks, breaks }) {
+  takeOrder({ marks, breaks }) {
     for (const [index, mark] of marks.slice(0, this.#marks.length).entries()) {
       this.#marks[index] = new Map(mark);
     }

@@ -5,7 +5,7 @@ import { sleep } from "../pacing.js";
 const FIRST_WAIT_MS = 200;
 const LONGEST_WAIT_MS = 5000;
 
-/** Runs until `signal` aborts, or an error will not pass. `opened` is a send's own stream. */
+/** Ends when `signal` aborts, or at a lasting error. `opened` is a send's own stream. */
 export async function follow({ api, chat, entry, signal, opened }) {
   let wait = FIRST_WAIT_MS;
   while (!signal.aborted) {
@@ -21,8 +21,9 @@ export async function follow({ api, chat, entry, signal, opened }) {
       }
     } catch (error) {
       if (signal.aborted) return;
-      chat.fail(entry, error, error.mayPass ? `${error.message}. Reconnecting…` : error.message);
-      if (!error.mayPass) return;
+      const { isTemporary, message } = error;
+      chat.fail(entry, error, isTemporary ? `${message}. Reconnecting…` : message);
+      if (!isTemporary) return;
     }
     opened = null;
     await sleep(wait);

@@ -10,7 +10,7 @@ export const isMarkdown = ({ mediaType }) =>
 
 let serials = 0;
 
-/** Only ever grows, so a view need draw no more than its new end. */
+/** The content of an artifact. It only ever grows, so a view need draw no more than its new end. */
 export class Output {
   serial = serials++;
   runs = []; // each `{start, text, markdown}` or `{start, part}`

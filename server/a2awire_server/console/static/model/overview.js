@@ -1,15 +1,16 @@
 // What an operator sees of all callers, and does to their tasks, through the operator's service.
 
 import { paced } from "../pacing.js";
+import { taskPath } from "./api.js";
+import { parseJson } from "./schema.js";
 
 const PAGE_SIZE = 20;
-const taskPath = (id) => `tasks/${encodeURIComponent(id)}`;
 
-/** It asks the server nothing unless it is shown. */
+/** The state of "All callers". It asks the server nothing unless it is shown. */
 export class Overview {
   isShown = false;
   filters = { states: [], olderThan: "", caller: "", id: "" };
-  pageTokens = [""]; // the way to the page that is shown; a new array for each new question
+  pageTokens = [""]; // up to the page that is shown; a new array for each new query
   counts = null; // these three are the service's responses
   found = null;
   failing = null;
@@ -67,9 +68,10 @@ export class Overview {
   async signal(id, name, json) {
     let value;
     try {
-      value = JSON.parse(json.trim() || "null");
-    } catch {
-      const words = 'The value is not JSON. Text needs its quotes, as in "paid".';
+      value = parseJson(json.trim() || "null", "The value");
+    } catch (error) {
+      const notJson = 'The value is not JSON. Text needs its quotes, as in "paid".';
+      const words = error instanceof RangeError ? `${error.message}.` : notJson;
       this.#update({ outcome: { words, failed: true } });
       return false;
     }
@@ -123,7 +125,7 @@ export class Overview {
     ]);
     const [counts, failing, found, details] = answers.map(({ value }) => value ?? null);
     Object.assign(this, { counts: counts ?? this.counts, failing: failing ?? this.failing });
-    // An answer to an older question is dropped, and the newer one is already on its way.
+    // The answer to an older query is dropped, and the newer one is already on its way.
     if (pageTokens === this.pageTokens) this.found = found;
     if (chosenId === this.chosenId) this.details = details ?? this.details;
     if (chosenId === this.chosenId && answers[3].reason?.code === 404) {

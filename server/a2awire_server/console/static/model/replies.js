@@ -4,7 +4,7 @@ const MOST_SAVED = 50;
 const MOST_CHARACTERS = 30_000; // of one message; all of a tab's storage holds a few million
 const DROPPED = { text: "This message was too large to keep through a reload." };
 
-/** Each is `{contextId, after, messages}`, where `after` is the id of the task before it. */
+/** Each is `{contextId, after, messages}`, where `after` is the previous task's sortKey. */
 export class Replies {
   #saved;
   #all;

@@ -77,7 +77,7 @@ export class Session {
     } catch (error) {
       Object.assign(this, { error, caller: null });
       if (error.code === 401 && ask) this.askToSignIn(expiry?.message);
-      if (error.mayPass) this.#retry = () => this.start(address, { ask, expiry });
+      if (error.isTemporary) this.#retry = () => this.start(address, { ask, expiry });
       this.changed();
     }
   }
@@ -161,7 +161,7 @@ export class Session {
   }
 
   /** Wipes what would outlast a reload. */
-  forget() {
+  wipeSaved() {
     this.saved.wipe();
   }
 

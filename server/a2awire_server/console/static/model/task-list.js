@@ -4,11 +4,11 @@ import { paced } from "../pacing.js";
 
 const FIRST_PAGE = { token: "", start: 0 };
 
-/** One page of rows, and the question that it answers. */
+/** One page of rows, and the filters that chose them. */
 export class TaskList {
   filters = { status: "", age: "", search: "" };
-  pages = [FIRST_PAGE]; // the way to the page that is shown; a new array for each new question
-  rows = null; // until that question is answered
+  pages = [FIRST_PAGE]; // up to the page that is shown
+  rows = null; // until that page has loaded
   total = 0;
   next = null;
   error = null;

@@ -40,9 +40,8 @@ export function same(one, other) {
   );
 }
 
-/** The twin of a2awire_protocol.fold. Changes `task` in place, unless the event replaces it. */
+/** The twin of a2awire_protocol.fold. Changes `task` in place; the event is no snapshot. */
 export function fold(task, event) {
-  if (event.task) return event.task;
   if (event.artifactUpdate) foldArtifact(task, event.artifactUpdate);
   if (event.message) (task.history ??= []).push(event.message);
   if (event.statusUpdate) {
@@ -52,7 +51,6 @@ export function fold(task, event) {
     if (status.message && (isKept || !isRunning(task))) (task.history ??= []).push(status.message);
     if (metadata) task.metadata = { ...task.metadata, ...metadata };
   }
-  return task;
 }
 
 function foldArtifact(task, { artifact: chunk, append }) {

@@ -1,6 +1,6 @@
 // The message box, which says where its message will go.
 
-import { button, byId, drawEach, el, fill, hold, say, whenChanged } from "../dom.js";
+import { button, byId, drawEach, el, fill, say, setValue, whenChanged } from "../dom.js";
 import { size } from "../format.js";
 import { targetOf } from "../model/sending.js";
 import { wordsOf } from "../model/task.js";
@@ -29,7 +29,7 @@ export class ComposerView {
     this.#box.onkeydown = submitOnEnter;
     this.#asData.oninput = () => draft.edit({ asData: this.#asData.checked });
     byId("composer").onsubmit = then(() => draft.send());
-    // A double click would send a form again, since an empty one may be whole.
+    // Ignores a double click's second half, which would send the emptied form if that is valid.
     byId("send").onclick = (event) => event.detail < 2;
     byId("another-task").onclick = then(() => draft.follow(""));
     byId("as-form").onclick = then(() => draft.edit({ asForm: !draft.asForm }));
@@ -47,7 +47,7 @@ export class ComposerView {
     const { inputForm, dropped } = draft;
     this.#drawForm(inputForm);
     this.#fields?.draw(draft.inputValues);
-    hold(this.#box, draft.text);
+    setValue(this.#box, draft.text);
     this.#asData.checked = draft.asData;
     byId("as-data").hidden = Boolean(inputForm) || !(draft.asData || takesData(card));
     byId("as-form").hidden = !draft.offersForm;
@@ -123,7 +123,7 @@ export class ComposerView {
   }
 }
 
-/** No words where a new task is the only place that a message could go. */
+/** Where the message will go. It has no words if a new task is the only choice. */
 function describeTarget(session) {
   const { draft, chat } = session;
   const entry = chat.find(draft.target.taskId);

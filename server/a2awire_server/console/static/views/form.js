@@ -1,6 +1,6 @@
 // Forms, drawn from a JSON Schema: of a question, and of an agent's typed input.
 
-import { button, el, hold, say } from "../dom.js";
+import { button, el, say, setValue } from "../dom.js";
 import { fieldOf, heldBy } from "../model/schema.js";
 
 const INPUT_TYPES = {
@@ -78,7 +78,7 @@ export class FieldsView {
       if (kind === "string") control.onkeydown = submitOnEnter;
     }
     control.oninput = () => this.#onEdit(path, control.value);
-    this.#draws.push((values) => hold(control, heldBy(field, values)));
+    this.#draws.push((values) => setValue(control, heldBy(field, values)));
     return control;
   }
 

@@ -1,6 +1,6 @@
 // The operator's overview: counts, what is late or failing, and the tasks of all callers.
 
-import { button, byId, drawEach, el, fill, hold, say, whenChanged } from "../dom.js";
+import { button, byId, drawEach, el, fill, say, setValue, whenChanged } from "../dom.js";
 import { count, duration } from "../format.js";
 import { STATES, stateName } from "../model/task.js";
 import { CaseView } from "./case.js";
@@ -46,7 +46,7 @@ export class OverviewView {
     drawEach(byId("failing-webhooks"), failing?.webhooks ?? [], keyOf, (hook) => this.#hook(hook));
     byId("failing").hidden = !failing?.webhooks;
 
-    for (const control of this.#search) hold(control, filters[control.name]);
+    for (const control of this.#search) setValue(control, filters[control.name]);
     this.#drawTasks(byId("found"), found?.tasks, ({ updated }) => ago(updated));
     say(byId("found-total"), found ? `Matching tasks: ${bounded(found.total)}` : "");
     byId("found-newer").ariaDisabled = String(pageTokens.length === 1);

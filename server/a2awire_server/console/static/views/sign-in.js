@@ -2,7 +2,7 @@
 
 import { byId, fill, say, whenChanged } from "../dom.js";
 
-/** It outlasts sessions, and is emptied whenever it opens or closes. */
+/** The dialog. It outlasts sessions, and is emptied whenever it opens or closes. */
 export class SignInView {
   #model;
   #dialog = byId("credentials");

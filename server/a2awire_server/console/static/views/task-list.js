@@ -1,12 +1,11 @@
 // The pane with the caller's tasks.
 
-import { byId, drawEach, el, fill, hold, say, whenChanged } from "../dom.js";
+import { byId, drawEach, el, fill, say, setValue, whenChanged } from "../dom.js";
 import { count } from "../format.js";
 import { urlOf } from "../model/console.js";
 import { STATES, stateName } from "../model/task.js";
 import { badge, time } from "./status.js";
 
-const MOST_COUNTED = 10_000; // the server stops there, for a list by time or context
 const NEEDS_CONTEXT =
   "Without credentials, this server lists one context at a time: this chat, or the id above.";
 
@@ -16,7 +15,7 @@ export class TaskListView {
   #session;
   #filters = byId("filters").elements;
   #rows = byId("task-list");
-  #paging = false; // by the pager, whose button may be disabled under the focus
+  #paging = false; // the pager was used; its button may get disabled, so the focus must move
 
   constructor(model) {
     this.#model = model;
@@ -36,7 +35,7 @@ export class TaskListView {
   draw() {
     const { list, chat, ready } = this.#session;
     for (const control of this.#filters) {
-      hold(control, list.filters[control.name]);
+      setValue(control, list.filters[control.name]);
       control.disabled = !ready;
     }
     byId("new-chat").disabled = !ready;
@@ -59,10 +58,9 @@ export class TaskListView {
     );
     if (this.#rows.contains(focused)) focused.focus({ preventScroll: true });
     const { start } = pages.at(-1);
-    const more = total === MOST_COUNTED ? "+" : "";
     say(
       byId("list-range"),
-      rows.length ? `${start + 1}–${start + rows.length} of ${count(total)}${more}` : "",
+      rows.length ? `${start + 1}–${start + rows.length} of ${count(total)}` : "",
     );
     byId("newer").disabled = pages.length === 1;
     byId("older").disabled = !next;
