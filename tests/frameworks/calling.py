@@ -15,8 +15,6 @@ from tests.frameworks import script
 from tests.frameworks.peer import API_KEYS
 from tests.support.processes import A2AWIRE
 
-# A framework's own pause has its own words, and some take their answer only as data.
-
 
 def _confirm_adk_s_tool(asked):
     [call] = asked.task.status.message.parts[-1:]
@@ -45,6 +43,7 @@ def answer_in_words(asked):
     return script.DAY
 
 
+# A framework's own pause has its own words, and some take their answer only as data.
 OWN_ANSWERS = {
     "adk": _confirm_adk_s_tool,
     "strands": _answer_strands_interrupt,

@@ -3,7 +3,6 @@
 The text of a message names the method that handles it.
 """
 
-import asyncio
 import base64
 import json
 import uuid
@@ -111,10 +110,6 @@ class Habits(AgentExecutor):
 
     async def sign_in(self, context, task):
         await self._say(task, "auth_required", "Sign in.")
-
-    async def hang(self, context, task):
-        await task.start_work()
-        await asyncio.Future()
 
     async def tell(self, context, task):
         """Answers with all that an executor can see of its call."""

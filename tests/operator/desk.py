@@ -12,6 +12,8 @@ KEYS = {name: f"{name}-key-0123456789abcdef" for name in ("root", "alice", "bob"
 
 
 class Desk:
+    """An operator at one server. `await desk("RetryTask", id=...)` makes a call."""
+
     def __init__(self, server, channel, key):
         self.server = server
         self._stub = OperatorServiceStub(channel)

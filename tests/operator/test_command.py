@@ -4,6 +4,7 @@ import pytest
 
 from a2awire_cli import admin
 from a2awire_protocol import Unavailable
+from a2awire_protocol.lifecycle import FAILED, SUBMITTED, WORKING
 from a2awire_server import agent
 from tests.cli.conftest import _clean_surroundings, cli  # noqa: F401 (fixtures)
 from tests.operator.desk import KEYS
@@ -74,5 +75,5 @@ async def test_follow_waits_out_an_outage(desk, caller, monkeypatch):
 
     monkeypatch.setattr(admin, "_EVENT_POLL_SECONDS", 0)
     followed = admin._events(Client(), "", True, None)
-    assert [next(followed).data.state for _ in range(3)] == [1, 2, 4]
+    assert [next(followed).data.state for _ in range(3)] == [SUBMITTED, WORKING, FAILED]
     assert asked == ["", first.cursor, first.cursor]

@@ -6,9 +6,10 @@ import subprocess
 import pytest
 
 from a2awire_protocol import TaskNotFound
+from a2awire_protocol.lifecycle import COMPLETED
 from a2awire_server import InputRequired, agent
 from tests.security.issuer import Issuer, bearer
-from tests.support.postgres import _programs
+from tests.support.postgres import programs_folder
 from tests.waiting.probes import started
 
 MARKER = "zq7marker"
@@ -39,8 +40,7 @@ def keeper(hanging, stopped):
 
 def stored_bytes(desk, store, folder):
     if store.startswith("postgres"):
-        dump = subprocess.run([_programs() / "pg_dump", store], capture_output=True, check=True)
-        return dump.stdout
+        return subprocess.check_output([programs_folder() / "pg_dump", store])
     if store == "memory":
         kept = vars(desk.server._engine.store)
         indexes = [vars(kept[name]) for name in ("_listings", "_timetable")]
@@ -63,7 +63,7 @@ async def test_nothing_of_theirs_is_left(staffed, caller, store, tmp_path, recei
     await them.send(f"hello {MARKER}")
     greeting = await bob.send("hello bob", message_id="the same")
     await hanging.wait()
-    await desk.until(ids[-1], lambda details: details.task.state == 3)
+    await desk.until(ids[-1], lambda details: details.task.state == COMPLETED)
     cursor = next(e.id for e in (await desk("ListEvents")).events if e.subject == ids[0])
 
     def traces():

@@ -10,7 +10,6 @@ from a2awire_protocol import text_of
 from a2awire_protocol.lifecycle import FAILED, INPUT_REQUIRED
 from a2awire_server import InputRequired, StepFailed, StepInterrupted, agent
 from tests.operator.desk import activities_of
-from tests.waiting.probes import started
 
 
 def outputs(task):
@@ -140,14 +139,14 @@ async def test_a_pause_that_ran_out_is_asked_again(staffed, caller):
 async def test_a_child_that_completed_is_kept_and_one_that_failed_starts_anew(
     staffed, caller, serve
 ):
-    calls = Counter()
+    calls, mirrored = Counter(), asyncio.Event()
 
     @agent
     async def helper(turn):
         calls[turn.text] += 1
         await turn.artifact(f"{turn.text} {calls[turn.text]}")
-        await asyncio.sleep(0.05)
         if (turn.text, calls[turn.text]) == ("shaky", 1):
+            await mirrored.wait()  # so that the failed task has output for the retry to drop
             raise OSError
 
     child = await serve(helper)
@@ -159,6 +158,9 @@ async def test_a_child_that_completed_is_kept_and_one_that_failed_starts_anew(
 
     desk = await staffed(parent)
     alice = await caller(desk)
-    failed = await started(alice, "go")
-    assert (await alice.wait(failed)).state == FAILED
+    async for update in alice.stream("go"):
+        if "shaky 1" in update.text:
+            mirrored.set()
+    assert update.state == FAILED
+    failed = update.task.id
     assert outputs((await retried(desk, alice, failed)).task) == ["sound 1", "shaky 2"]

@@ -5,7 +5,14 @@ from datetime import timedelta
 
 from a2awire_generated import admin_pb2 as admin
 from a2awire_protocol import text_of
-from a2awire_protocol.lifecycle import CANCELED, COMPLETED, FAILED, INPUT_REQUIRED, WORKING
+from a2awire_protocol.lifecycle import (
+    CANCELED,
+    COMPLETED,
+    FAILED,
+    INPUT_REQUIRED,
+    SUBMITTED,
+    WORKING,
+)
 from a2awire_server import InputRequired, agent
 from tests.operator.desk import activities_of
 from tests.waiting.probes import started
@@ -114,7 +121,7 @@ async def test_a_task_shows_its_steps_waits_and_children(staffed, caller, serve)
     assert (look.result, pay.error, pay.once) == ('{"price":80}', "ValueError: no funds", True)
     assert helper.target == child.url and await child._engine.open_any(helper.child_task_id)
     assert round((settled.deadline.seconds - settled.began.seconds) / 3600) == 7 * 24
-    assert [each.state for each in details.path] == [1, WORKING, INPUT_REQUIRED, WORKING]
+    assert [each.state for each in details.path] == [SUBMITTED, WORKING, INPUT_REQUIRED, WORKING]
     await desk("CancelAnyTask", id=task_id)
     last = (await desk("InspectTask", id=task_id)).activities[-1]
     assert last.outcome == admin.Activity.OUTCOME_ABANDONED

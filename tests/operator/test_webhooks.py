@@ -1,10 +1,8 @@
 """Webhooks that fail: what the operator sees, the metrics, and redelivery."""
 
-import aiohttp
-from prometheus_client.parser import text_string_to_metric_families
-
 from a2awire_server import agent
 from tests.operator.desk import KEYS
+from tests.support.metrics import scrape
 from tests.support.wire import state_of
 from tests.waiting.probes import started
 
@@ -12,14 +10,6 @@ from tests.waiting.probes import started
 @agent(resume=True)
 async def patient(turn):
     return await turn.wait_for("go")
-
-
-async def metrics_of(server):
-    async with aiohttp.ClientSession(headers={"x-api-key": KEYS["root"]}) as http:
-        text = await (await http.get(f"{server.url}/metrics")).text()
-    samples = (s for family in text_string_to_metric_families(text) for s in family.samples)
-    kind = lambda sample: sample.labels.get("a2a_outcome") or sample.labels.get("a2a_task_state")  # noqa: E731
-    return {(s.name.removeprefix("a2awire_"), kind(s)): s.value for s in samples}
 
 
 async def test_events_that_were_given_up_are_shown_and_redelivered(
@@ -43,22 +33,16 @@ async def test_events_that_were_given_up_are_shown_and_redelivered(
 
     first = await desk("FindWebhooks", page_size=1)
     second = await desk("FindWebhooks", page_size=1, page_token=first.next_page_token)
-    assert [first.webhooks[0].id, second.webhooks[0].id, first.total.value] == [
-        "sound",
-        "broken",
-        2,
-    ]
+    assert [page.webhooks[0].id for page in (first, second)] == ["sound", "broken"]
+    assert first.total.value == 2
     [hook] = (await desk("FindWebhooks", failing=True)).webhooks
     assert (hook.id, hook.given_up, hook.last_error) == ("broken", True, "HTTP status 500")
     assert hook.origin == broken.url.removesuffix("/hook") and hook.last_error_time.seconds
-    measured = await metrics_of(desk.server)
-    expected = {("webhooks_failing", None): 1, ("webhook_posts_total", "given_up"): 2}
-    expected |= {
-        ("tasks_waiting", None): 1,
-        ("timers_late", None): 0,
-        ("tasks_stored", "working"): 1,
-    }
-    assert {name: measured[name] for name in expected} == expected
+    value = await scrape(desk.server, {"x-api-key": KEYS["root"]})
+    gauges = ("webhooks_failing", "tasks_waiting", "timers_late")
+    assert [value(f"a2awire_{gauge}") for gauge in gauges] == [1, 1, 0]
+    assert value("a2awire_webhook_posts_total", a2a_outcome="given_up") == 2
+    assert value("a2awire_tasks_stored", a2a_task_state="working") == 1
 
     status[0] = 200
     assert [hook.id for hook in (await desk("Redeliver", id=task_id)).webhooks] == ["broken"]

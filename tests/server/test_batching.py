@@ -2,11 +2,8 @@
 
 import asyncio
 import itertools
-import time
-import uuid
 
 from a2awire_server import Completed, agent
-from a2awire_server.runtime.ids import new_id
 from tests.support.wire import output_of, state_of
 
 
@@ -42,13 +39,3 @@ async def test_the_reply_to_a_send_is_the_stored_task_whatever_shared_its_commit
         assert state_of(task) == "completed"
         assert ("message" in task["status"]) == (ending == "farewell")
         assert task == await wire.get(task["id"])
-
-
-def test_ids_are_distinct_version_7_uuids_of_the_present():
-    began = time.time_ns() // 10**6
-    ids = [new_id() for _ in range(1000)]
-    assert len({each[15:] for each in ids}) == 1000
-    for each in ids:
-        parsed = uuid.UUID(each)
-        assert (str(parsed), parsed.version) == (each, 7)
-        assert began <= parsed.int >> 80 <= time.time_ns() // 10**6

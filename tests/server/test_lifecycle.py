@@ -98,7 +98,7 @@ async def test_a_running_task_takes_no_message_and_outlives_its_stream(start):
     assert (len(task["artifacts"]), output_of(task), spoken(task)) == (1, "onetwo", ["go"])
 
 
-async def test_cancel_stops_a_running_function_and_a_paused_task(start, tmp_path):
+async def test_cancel_stops_a_running_function_and_a_paused_task(start):
     running, stopped = asyncio.Event(), asyncio.Event()
 
     @agent
@@ -108,7 +108,6 @@ async def test_cancel_stops_a_running_function_and_a_paused_task(start, tmp_path
         running.set()
         try:
             await asyncio.Future()
-            (tmp_path / "written").touch()
         finally:
             stopped.set()
 
@@ -121,7 +120,6 @@ async def test_cancel_stops_a_running_function_and_a_paused_task(start, tmp_path
         assert state_of(canceled) == state_of((await reader.rest())[-1]) == "canceled"
         assert await wire.cancel(task["id"]) == canceled == await wire.get(task["id"])
     await stopped.wait()
-    assert not (tmp_path / "written").exists()
 
 
 async def test_out_of_band_authorization_keeps_the_stream_open(start):

@@ -91,12 +91,11 @@ class Tasks(RuleBasedStateMachine):
         self.states[task_id] = state
         for reader, _ in self.readers[task_id]:
             assert state_of(await reader.next()) == state
-        ending = [
-            r for r in self.readers[task_id] if state in ENDED or (r[1] and state != "working")
-        ]
-        for entry in ending:
-            assert await entry[0].rest() == []
-            self.readers[task_id].remove(entry)
+        for reader, is_send in list(self.readers[task_id]):
+            # A send's stream ends at a pause too, and a subscription only with the task.
+            if state in ENDED or (is_send and state != "working"):
+                assert await reader.rest() == []
+                self.readers[task_id].remove((reader, is_send))
 
     @rule(target=tasks, binding=bindings)
     def send(self, binding):

@@ -22,7 +22,7 @@ def free_port():
         return probe.getsockname()[1]
 
 
-def _programs():
+def programs_folder():
     if _CHOSEN:
         return Path(_CHOSEN).resolve()
     found = sorted(glob.glob("/usr/lib/postgresql/*/bin/pg_ctl")) or [shutil.which("pg_ctl")]
@@ -41,7 +41,7 @@ class Postgres:
 
     @staticmethod
     def installed():
-        return bool(_programs())
+        return bool(programs_folder())
 
     def __enter__(self):
         self.make_folder()
@@ -91,7 +91,7 @@ class Postgres:
         return "-h", "127.0.0.1", "-p", str(self.port), "-U", "postgres"
 
     def _run(self, program, *arguments):
-        command = [_programs() / program, *arguments]
+        command = [programs_folder() / program, *arguments]
         subprocess.run(
             command, cwd=self.folder, user=self.user, check=True, stdout=subprocess.DEVNULL
         )

@@ -107,6 +107,8 @@ class Events:
 
 
 class Wire:
+    """The calls of A2A. A subclass's `_replies` makes one on its binding."""
+
     def __init__(self, server, headers, tenant):
         self.server, self.headers, self.tenant = server, dict(headers or {}), tenant
         self.reply_headers = {}

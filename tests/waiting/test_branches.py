@@ -30,7 +30,7 @@ async def test_an_open_question_stays_open_for_a_branch_that_is_slower_in_a_reru
     assert (await remote.answer(await remote.answer(asked, "a"), "b")).text == "ab"
 
 
-@pytest.mark.parametrize("loses_to", ["a signal", "asyncio.timeout"])
+@pytest.mark.parametrize("loses_to", ["a signal", "asyncio.sleep"])
 async def test_what_a_canceled_step_emitted_is_kept_through_a_rerun(served, loses_to):
     emitted = asyncio.Event()
 
@@ -71,7 +71,8 @@ async def test_a_step_that_outlasts_its_turn_is_not_taken_for_that_of_the_next(s
         if turn.text == "first":
             loose = asyncio.create_task(turn.step("work", work, once=True))
             await turn.wait_for("leave")
-            return loose.cancel() and None
+            loose.cancel()
+            return None
         next_turn.set()
         await turn.wait_for("go on")
         return await turn.step("work", work, once=True)

@@ -1,3 +1,5 @@
+"""`a2awire_server.testing.serve`."""
+
 import pytest
 
 from a2awire_client import Unreachable, fetch_card
