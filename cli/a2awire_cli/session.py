@@ -29,7 +29,7 @@ from a2awire_client import (
 )
 from a2awire_client.interfaces import offered_interfaces
 from a2awire_client.options import with_defaults
-from a2awire_protocol import A2AError, Task, lifecycle, names, state_name, text_of
+from a2awire_protocol import A2AError, Task, cards, lifecycle, names, state_name, text_of
 from a2awire_protocol.errors import to_jsonrpc
 
 # The client's pauses between polls grow to this many times its first.
@@ -79,8 +79,7 @@ class Session:
             return f"The task goes on: {self.wait_command(self.awaited)}"
         if not (isinstance(error, ConnectionLost | DeadlineExceeded) and error.message_id):
             return None
-        declared = [extension.uri for extension in self.remote.card.capabilities.extensions]
-        if names.IDEMPOTENT_SEND not in declared:
+        if not cards.repeat_window(self.remote.card):
             return "The message may have arrived, and this agent would run it again if sent again."
         return f"To rejoin it, send it again with --message-id {shlex.quote(error.message_id)}"
 

@@ -1,6 +1,5 @@
 """Calls to one agent over whichever interface answers, with credentials, retries and tracing."""
 
-import math
 import uuid
 from collections.abc import Mapping, Sequence
 from contextlib import aclosing
@@ -20,7 +19,6 @@ from a2awire_client.transport import Call, Events, Transport
 from a2awire_client.trust import checked_headers
 from a2awire_protocol import (
     A2AError,
-    AgentCard,
     GetTaskRequest,
     Internal,
     InvalidArgument,
@@ -30,6 +28,7 @@ from a2awire_protocol import (
     TooMany,
     Unauthenticated,
     VersionNotSupported,
+    cards,
     names,
 )
 from a2awire_protocol.routes import METHODS
@@ -53,7 +52,7 @@ class Connection:
         )
         self._position = 0
         self._transports: dict[Interface, Transport] = {}
-        self._repeat_window = _repeat_window(self.card)
+        self._repeat_window = cards.repeat_window(self.card)
         # Such an agent keeps its tasks and sends keep-alives, so any call to it can be made anew.
         self.is_rejoinable = self._repeat_window > 0
         self.has_answered = False
@@ -247,12 +246,3 @@ class Connection:
                 metadata={"supportedVersions": names.LEGACY_VERSION},
             ) from error
         self._is_version_certain = True
-
-
-def _repeat_window(card: AgentCard) -> float:
-    """For how many seconds the agent can tell the repeat of a send."""
-    for extension in card.capabilities.extensions:
-        if extension.uri == names.IDEMPOTENT_SEND:
-            window = extension.params.fields.get("windowSeconds")
-            return window.number_value if window else math.inf
-    return 0

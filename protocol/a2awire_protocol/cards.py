@@ -8,7 +8,7 @@ from google.protobuf.descriptor import FieldDescriptor
 from a2awire_generated.a2a_pb2 import AgentCard
 from a2awire_protocol import codec, fields
 from a2awire_protocol.errors import InvalidArgument
-from a2awire_protocol.names import JSONRPC, LEGACY_VERSION
+from a2awire_protocol.names import IDEMPOTENT_SEND, JSONRPC, LEGACY_VERSION
 
 # The `type` of a 0.3 security scheme, and the member that stands for it in 1.0.
 SCHEME_MEMBERS = {
@@ -21,6 +21,18 @@ SCHEME_MEMBERS = {
 # 0.3 lists any number of flows and 1.0 holds one. A program can use the first with no person.
 _FLOWS = ("clientCredentials", "authorizationCode", "deviceCode", "implicit", "password")
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+
+
+def repeat_window(card: AgentCard) -> float:
+    """For how many seconds the agent takes a repeated send for the first one.
+
+    It is 0 unless the card gives a number, since a repeat that comes too late would run twice.
+    """
+    for extension in card.capabilities.extensions:
+        if extension.uri == IDEMPOTENT_SEND:
+            window = extension.params.fields.get("windowSeconds")
+            return max(0, window.number_value) if window else 0
+    return 0
 
 
 def write_card(card: AgentCard) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import pytest
 
 from tests.client import foreign
 from tests.client import scripted as script
+from tests.client.test_calls import IDEMPOTENT
 
 
 @pytest.mark.parametrize("server", foreign.SERVERS)
@@ -53,8 +54,7 @@ async def test_a_flag_is_never_ignored(cli, scripted, arguments, cause):
 
 
 async def test_a_send_that_is_lost_says_how_to_rejoin_it(cli, scripted):
-    extensions = [{"uri": "urn:a2awire:idempotent-send:v1"}]
-    scripted.serve_card(capabilities={"streaming": True, "extensions": extensions})
+    scripted.serve_card(capabilities=IDEMPOTENT)
     scripted.on(script.STREAM, script.hang_up)
     sent = await cli("send", "hi", "--poll-interval=1ms")
     [message_id] = {each.json["message"]["messageId"] for each in scripted.seen(script.STREAM)}

@@ -29,8 +29,13 @@ from tests.client.scripted import (
     texts,
 )
 
-IDEMPOTENT = {"streaming": True, "extensions": [{"uri": names.IDEMPOTENT_SEND}]}
-BRIEFLY = {"uri": names.IDEMPOTENT_SEND, "params": {"windowSeconds": 1e-9}}
+
+def telling_repeats(**params):
+    """The capabilities of an agent that declares that it can tell a repeated send."""
+    return {"streaming": True, "extensions": [{"uri": names.IDEMPOTENT_SEND, "params": params}]}
+
+
+IDEMPOTENT = telling_repeats(windowSeconds=3600)
 
 
 async def test_a_read_is_retried_with_growing_pauses_and_honours_a_hint(peer, monkeypatch):
@@ -88,9 +93,11 @@ async def test_a_send_is_repeated_unchanged_where_the_card_allows(peer):
     [
         ({}, {"retries": 0}, None),
         ({}, {}, "short"),
-        ({"capabilities": {"streaming": True, "extensions": [BRIEFLY]}}, {}, None),
+        ({"capabilities": telling_repeats(windowSeconds=1e-9)}, {}, None),
+        ({"capabilities": telling_repeats()}, {}, None),
+        ({"capabilities": telling_repeats(windowSeconds="long")}, {}, None),
     ],
-    ids=["no retries", "a stranger's short id", "past the window"],
+    ids=["no retries", "a stranger's short id", "past the window", "no window", "no number"],
 )
 async def test_a_send_is_not_repeated_where_it_could_run_twice(peer, card, options, message_id):
     peer.serve_card(**{"capabilities": IDEMPOTENT} | card)

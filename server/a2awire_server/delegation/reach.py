@@ -6,8 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from a2awire_client import CardNotFound, DeadlineExceeded, Remote, Unreachable, connect
-from a2awire_protocol import Task, TaskStatus, TooMany, Unavailable, UnsupportedOperation, names
-from a2awire_protocol.values import from_struct
+from a2awire_protocol import Task, TaskStatus, TooMany, Unavailable, UnsupportedOperation
 from a2awire_server.authoring.agent import Agent
 from a2awire_server.engine.records import Record
 
@@ -25,15 +24,6 @@ async def connected(agent: Agent, target: str) -> AsyncIterator[Remote]:
 def will_pass(error: BaseException) -> bool:
     """Whether a child that is known to exist is only out of reach, as during its deploy."""
     return isinstance(error, Unavailable | TooMany | DeadlineExceeded | CardNotFound | OSError)
-
-
-def repeat_window(remote: Remote) -> float:
-    """The seconds for which the agent takes a repeated send for the first; 0 if it cannot."""
-    for extension in remote.card.capabilities.extensions:
-        if extension.uri == names.IDEMPOTENT_SEND:
-            seconds = from_struct(extension.params).get("windowSeconds")
-            return seconds if isinstance(seconds, int | float) else 0
-    return 0
 
 
 async def find_unacknowledged(remote: Remote, child: Record) -> Task | None:

@@ -5,10 +5,11 @@ import time
 
 from a2awire_client import Remote, Result, Unreachable
 from a2awire_protocol import A2AError, Internal, InvalidAgentResponse, Message, TooMany, names
+from a2awire_protocol.cards import repeat_window
 from a2awire_protocol.lifecycle import TERMINAL
 from a2awire_server.delegation.contact import Contact, Over
 from a2awire_server.delegation.mirror import Mirror
-from a2awire_server.delegation.reach import find_unacknowledged, repeat_window, will_pass
+from a2awire_server.delegation.reach import find_unacknowledged, will_pass
 from a2awire_server.delegation.results import outcome_of
 from a2awire_server.engine.records import Record
 from a2awire_server.stores.model import Outcome
@@ -44,7 +45,7 @@ class Starter:
 
     async def _find_or_send(self) -> str:
         remote, earlier = await self._contact.connect(), self._contact.record
-        window = repeat_window(remote)
+        window = repeat_window(remote.card)
         if earlier:
             if found := await find_unacknowledged(remote, earlier):
                 self._contact.write(task=found.id)
