@@ -29,6 +29,7 @@ from a2awire_protocol import (
     Unauthenticated,
     VersionNotSupported,
     cards,
+    legacy_rest,
     names,
 )
 from a2awire_protocol.routes import METHODS
@@ -122,7 +123,8 @@ class Connection:
 
     async def _call_with_retries(self, call: Call, retry: bool) -> Any:
         backoff = Backoff(self.options["backoff"], self.options["retries"] if retry else 0)
-        position, renewed = self._position, False
+        position, *fallbacks = self._positions_for(call)
+        renewed = False
         unreachable: list[str] = []
         while True:
             interface = self._interfaces[position]
@@ -139,13 +141,14 @@ class Connection:
                 answer = await self._attempt(interface, call)
             except Unreachable as error:
                 unreachable.append(error.message)
-                if not call.lost and position + 1 < len(self._interfaces):
-                    position += 1
+                if fallbacks and not call.lost:
+                    position = fallbacks.pop(0)
                     continue
                 discovery.forget(self._card_url)
                 if not ((self.has_answered or call.lost) and await backoff.pause()):
                     raise call.lost or Unreachable("; ".join(dict.fromkeys(unreachable))) from None
-                position = position if call.lost else self._position
+                if not call.lost:
+                    position, *fallbacks = self._positions_for(call)
             except A2AError as error:
                 self._note_answer(position)
                 if isinstance(error, Unauthenticated) and not renewed:
@@ -161,6 +164,15 @@ class Connection:
                 self._note_answer(position)
                 self._is_version_certain = True
                 return answer
+
+    def _positions_for(self, call: Call) -> Sequence[int]:
+        """The interfaces to try, in order: from the one in use on, those that have the method."""
+        ahead = range(self._position, len(self._interfaces))
+        if call.method.name in legacy_rest.METHODS:
+            return ahead
+        current = [n for n, each in enumerate(self._interfaces) if each.version == names.VERSION]
+        # If the agent has only 0.3, its transport raises UnsupportedOperation.
+        return [n for n in current if n in ahead] or current or ahead
 
     async def _pause_for_repeat(
         self, interface: Interface, call: Call, error: A2AError, backoff: Backoff

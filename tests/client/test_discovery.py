@@ -138,6 +138,19 @@ async def test_the_first_interface_that_answers_is_used_with_its_tenant(peer, cl
     assert peer.requests[-1].headers["a2a-version"] == "1.0"
 
 
+async def test_tasks_are_listed_only_over_1_0(peer, closed_address):
+    old = interface(f"{peer.url}/rpc", "JSONRPC", "0.3")
+    peer.serve_card(interface(f"http://{closed_address}"), old)
+    async with peer.connect() as remote:
+        with pytest.raises(Unreachable):
+            await remote.list_page()
+        assert remote.interface.version == "1.0"
+    peer.serve_card(old, interface(peer.url))
+    peer.on("/tasks", {"tasks": [task("working")]})
+    async with peer.connect() as remote:
+        assert [each.id async for each in remote.list()] == ["t1"]
+
+
 async def test_tls_never_falls_back_to_plain_text(peer, closed_address):
     peer.serve_card(interface(f"https://{closed_address}", "GRPC"), interface(peer.url))
     async with peer.connect() as remote:

@@ -303,7 +303,7 @@ async def test_a_cancel_that_fails_for_any_passing_reason_is_tried_again(served,
 
 
 async def test_a_child_is_still_canceled_if_it_goes_down_while_it_is_looked_for(serve):
-    """The client then tries the card's 0.3 interface, which has no way to list tasks."""
+    """That the card's 0.3 interface cannot list tasks must not pass for "there is no child"."""
     server = await serve({"helper": helper})
     url = f"{server.url}/helper"
 

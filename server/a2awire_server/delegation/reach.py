@@ -5,7 +5,7 @@ import inspect
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from a2awire_client import CardNotFound, DeadlineExceeded, Remote, Unreachable, connect
+from a2awire_client import CardNotFound, DeadlineExceeded, Remote, connect
 from a2awire_protocol import Task, TaskStatus, TooMany, Unavailable, UnsupportedOperation
 from a2awire_server.authoring.agent import Agent
 from a2awire_server.engine.records import Record
@@ -30,12 +30,9 @@ async def find_unacknowledged(remote: Remote, child: Record) -> Task | None:
     """Finds a child whose send got no answer, by the context that it was given for this purpose."""
     if "context" not in child:
         return None
-    preferred = remote.interface
     try:
         page = await remote.list_page(context_id=child["context"], history_length=0)
     except UnsupportedOperation:  # A2A 0.3 cannot list tasks
-        if remote.interface != preferred:  # the client fell back on that, as the agent is down
-            raise Unreachable(f"cannot reach {preferred.url.origin()}") from None
         return None
     return page.tasks[0] if page.tasks else None
 
