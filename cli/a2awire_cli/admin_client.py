@@ -69,4 +69,6 @@ class AdminClient:
                 found.card, found.url, options, http.trust, credentials.present
             )
             url = rest.url
-        self._transport = RestTransport(http, url, self._credentials.query, options, is_exact=True)
+        self._transport = RestTransport(
+            http, url, self._credentials.query, options, is_a2awire=True
+        )

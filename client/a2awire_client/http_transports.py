@@ -3,6 +3,7 @@
 import asyncio
 import functools
 import itertools
+import uuid
 from abc import ABC, abstractmethod
 from typing import Any
 
@@ -10,7 +11,7 @@ import aiohttp
 import orjson
 from yarl import URL
 
-from a2awire_client.errors import ConnectionLost, Silent
+from a2awire_client.errors import ConnectionLost, Silent, Unreachable
 from a2awire_client.http_client import HttpClient, json_or_none
 from a2awire_client.options import ConnectOptions
 from a2awire_client.reading import read_exactly, read_response
@@ -35,10 +36,11 @@ class HttpTransport(ABC):
         url: URL,
         query: dict[str, str],
         options: ConnectOptions,
-        is_exact: bool,
+        is_a2awire: bool,
     ) -> None:
-        # Respelling costs a tenth of reading, and an a2awire server's 1.0 needs none.
-        self._read_response = read_exactly if is_exact else read_response
+        self._is_a2awire = is_a2awire
+        # An a2awire server writes exact 1.0, so the client can save the time of respelling it.
+        self._read_response = read_exactly if is_a2awire else read_response
         self._http, self._limit = http, options["max_response_bytes"]
         self._idle_timeout = options["idle_timeout"]
         self._url = url.extend_query(query) if query else url
@@ -119,16 +121,17 @@ class HttpTransport(ABC):
 class RestTransport(HttpTransport):
     """HTTP+JSON."""
 
-    _write_request = staticmethod(routes.http_request)
-
     def _encode(self, call: Call) -> tuple[str, URL, bytes | None]:
         for name in call.method.routes[0].variables:
             # Such an id would drop out of the path, and another route would answer.
             if (value := getattr(call.request, name)) in ("", ".", ".."):
                 field = call.request.DESCRIPTOR.fields_by_name[name].json_name
                 raise InvalidArgument.at(field, "cannot be . or .." if value else "is required")
-        verb, target, body = self._write_request(call.method, call.request)
+        verb, target, body = self._write_request(call)
         return verb, _joined(self._url, target), body
+
+    def _write_request(self, call: Call) -> tuple[str, str, bytes | None]:
+        return routes.http_request(call.method, call.request)
 
     def _error_in(self, document: Any, status: int) -> A2AError | None:
         if not isinstance(document, dict) or not (error := document.get("error")):
@@ -144,9 +147,37 @@ class RestTransport(HttpTransport):
 
 
 class LegacyRestTransport(RestTransport):
-    """The HTTP+JSON of 0.3, under /v1. Its data parts and files cannot be told by their shape."""
+    """The HTTP+JSON of 0.3, under /v1.
 
-    _write_request = staticmethod(legacy_rest.write_request)
+    Servers differ in how often they base64-encode a file, and the bytes cannot tell which was
+    meant. So before its first call, this asks for a task that cannot exist, and knows the server's
+    kind by the form of the refusal.
+    """
+
+    _encodes_twice = True
+    _knows_server = False
+
+    async def _send(self, call: Call, accept: str) -> aiohttp.ClientResponse:
+        if not (self._knows_server or self._is_a2awire):
+            await self._identify_server(call)
+        return await super()._send(call, accept)
+
+    async def _identify_server(self, call: Call) -> None:
+        url = _joined(self._url, f"/{legacy_rest.PREFIX}/tasks/{uuid.uuid4()}")
+        try:
+            async with await self._http.request(
+                "GET", url, call.headers, call.secrets, idle_limit=call.idle_limit
+            ) as response:
+                body = await self._http.read(response, self._limit)
+        except ConnectionLost as error:
+            raise Unreachable(error.message) from None  # since the call itself was not sent
+        # A refusal at the door says nothing of the server behind it. The next call asks again.
+        if response.status not in (401, 429, 502, 503, 504):
+            self._encodes_twice = legacy_rest.server_encodes_files_twice(json_or_none(body))
+            self._knows_server = True
+
+    def _write_request(self, call: Call) -> tuple[str, str, bytes | None]:
+        return legacy_rest.write_request(call.method, call.request, self._encodes_twice)
 
     def _error_in(self, document: Any, status: int) -> A2AError | None:
         is_object = isinstance(document, dict)
@@ -155,7 +186,8 @@ class LegacyRestTransport(RestTransport):
         return legacy_rest.read_error(status, document)
 
     def _decode(self, method: Method, document: Any) -> Any:
-        return legacy_rest.read_result(method, document)
+        result = legacy_rest.respell_result(method, document, self._encodes_twice)
+        return _read_legacy_result(method, result)
 
 
 class JsonRpcTransport(HttpTransport):
@@ -200,9 +232,13 @@ class LegacyRpcTransport(JsonRpcTransport):
         return legacy.write_request(call.method, call.request)
 
     def _result(self, method: Method, result: Any) -> Any:
-        # The two spellings of a push config cannot be told apart by their shape.
-        read = legacy.read_result if "PushNotification" in method.name else read_response
-        return read(method, result)
+        return _read_legacy_result(method, result)
+
+
+def _read_legacy_result(method: Method, result: Any) -> Any:
+    # The two spellings of a push config cannot be told apart by their shape.
+    read = legacy.read_result if "PushNotification" in method.name else read_response
+    return read(method, result)
 
 
 @functools.lru_cache(maxsize=64)

@@ -3,6 +3,9 @@
 This binding is the JSON form of 0.3's own proto, under /v1. It differs from 0.3's JSON-RPC in
 spelling alone, so each document is respelt to or from that form, and `legacy` does the rest.
 Whatever already has the JSON-RPC spelling is read as it is, since some peers send that.
+
+Peers disagree on `fileWithBytes`. The proto and the JavaScript SDK base64-encode a file once, and
+the Python SDK does it twice. Each `twice` below says what the peer does.
 """
 
 import base64
@@ -53,12 +56,18 @@ METHODS = {name: _under_prefix(routes.METHODS[name]) for name in legacy.METHODS.
 
 
 def encodes_files_twice(user_agent: str) -> bool:
-    """Whether a caller takes `fileWithBytes` for base64 of base64.
-
-    The proto says once, and the JavaScript SDK does that. Every release of the Python SDK does it
-    twice, and so does our client. Nothing in a request tells them apart but its User-Agent.
-    """
+    """Whether a caller encodes files twice. Only its User-Agent can tell."""
     return user_agent.lower().startswith(("python", "a2awire"))
+
+
+def server_encodes_files_twice(refusal: Any) -> bool:
+    """Whether a server encodes files twice, by its body for a task that does not exist.
+
+    The JavaScript SDK's has a JSON-RPC code, and the Python SDK's has none. Ours has the code and
+    also a `type`, and serves our own client as it does the Python SDK's.
+    """
+    has_code = isinstance(refusal, dict) and refusal.get("code") == errors.TaskNotFound.jsonrpc_code
+    return not has_code or "type" in refusal
 
 
 def read_request(
@@ -111,11 +120,10 @@ def write_error(error: A2AError) -> Json:
     return errors.to_jsonrpc(error) | {"type": f"{type(error).__name__}Error"}
 
 
-def write_request(method: Method, request: ProtoMessage) -> tuple[str, str, bytes | None]:
-    """The verb, the escaped path with its query, and the body that carry a 1.0 request.
-
-    Files are encoded twice, as the Python SDK's servers need.
-    """
+def write_request(
+    method: Method, request: ProtoMessage, twice: bool
+) -> tuple[str, str, bytes | None]:
+    """The verb, the escaped path with its query, and the body that carry a 1.0 request."""
     _, params = legacy.write_request(method, request)
     route = METHODS[method.name].routes[0]
     path = route.template.format_map(
@@ -125,7 +133,7 @@ def write_request(method: Method, request: ProtoMessage) -> tuple[str, str, byte
         query = {name: params[name] for name in ("historyLength",) if name in params}
         return route.verb, f"{path}?{urlencode(query)}" if query else path, None
     if "message" in params:
-        _write_message(params["message"], twice=True)
+        _write_message(params["message"], twice)
         if config := params["configuration"].pop(CONFIG, None):
             params["configuration"]["pushNotification"] = config
     elif CONFIG in params:
@@ -137,16 +145,15 @@ def write_request(method: Method, request: ProtoMessage) -> tuple[str, str, byte
     return route.verb, path, orjson.dumps(params)
 
 
-def read_result(method: Method, document: Any) -> Any:
-    """The 1.0 response, or event, for a body or an event's data. Raises InvalidArgument."""
-    if isinstance(document, dict) and method.response is not AgentCard:
-        if method.name == "ListTaskPushNotificationConfigs":
-            document = convert(document.get("configs", []), _read_task_config)
-        elif "PushNotification" in method.name:
-            document = _read_task_config(document)
-        else:
-            document = _read_payload(document)
-    return legacy.read_result(method, document)
+def respell_result(method: Method, document: Any, twice: bool) -> Any:
+    """A body, or an event's data, as the `result` that 0.3's JSON-RPC would give."""
+    if not isinstance(document, dict) or method.response is AgentCard:
+        return document
+    if method.name == "ListTaskPushNotificationConfigs":
+        return convert(document.get("configs", []), _read_task_config)
+    if "PushNotification" in method.name:
+        return _read_task_config(document)
+    return _read_payload(document, twice)
 
 
 def read_error(http_status: int, document: Any) -> A2AError:
@@ -207,12 +214,12 @@ def _read_task_config(source: Json) -> Json:
     return {"taskId": task_id, **source}
 
 
-def _read_payload(source: Json) -> Json:
+def _read_payload(source: Json, twice: bool) -> Json:
     for kind, name in _PAYLOADS.items():
         if isinstance(payload := member(source, name), dict):
             read = _read_message if kind == "message" else _read_holder
-            return read(payload, True) | {"kind": kind}
-    return _read_holder(source, True)
+            return read(payload, twice) | {"kind": kind}
+    return _read_holder(source, twice)
 
 
 def _read_holder(source: Json, twice: bool) -> Json:
@@ -226,7 +233,7 @@ def _read_holder(source: Json, twice: bool) -> Json:
         return artifact | {"parts": parts}
 
     def read_status(status: Json) -> Json:
-        state = str(status.get("state")).removeprefix("TASK_STATE_")
+        state = str(status.get("state") or "UNSPECIFIED").removeprefix("TASK_STATE_")
         message = convert(status.get("message"), read_message)
         return status | {"state": state.replace("CANCELLED", "CANCELED"), "message": message}
 

@@ -156,6 +156,21 @@ async def test_files_and_data_are_read_in_either_spelling(peer):
     assert result.data == [[1]]
 
 
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"status": {"state": "TASK_STATE_PONDERING"}}, "is no state"),
+        ({"artifacts": [{"parts": [{"audio": "..."}]}]}, "a part holds 'audio'"),
+    ],
+)
+async def test_nothing_is_skipped_over_the_http_and_json_of_0_3_either(peer, change, cause):
+    peer.serve_card(interface(peer.url, version="0.3"))
+    peer.on("/v1/tasks/t1", {"id": "t1", "status": {"state": COMPLETED}} | change)
+    async with peer.connect() as remote:
+        with pytest.raises(InvalidAgentResponse, match=cause):
+            await remote.get("t1")
+
+
 @pytest.mark.parametrize("unknown", [respond(500), foreign.UNKNOWN_METHOD])
 async def test_a_server_of_0_3_under_a_card_of_1_0_is_named_with_the_way_through(peer, unknown):
     methods = {"message/stream": stream(foreign.SAID), "tasks/get": foreign.refusal(-32001)}

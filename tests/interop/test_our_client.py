@@ -4,7 +4,7 @@ import pytest
 
 from a2awire_client import connect
 from a2awire_protocol import File, TaskNotFound, UnsupportedOperation, state_name
-from tests.interop.matrix import EXPECTED, PEERS, SDK03
+from tests.interop.matrix import EXPECTED, JS, PEERS, SDK03
 
 
 async def play(remote):
@@ -70,6 +70,14 @@ async def check_the_rest_of_0_3(remote):
         await remote.list_page()
 
 
+async def check_files_are_encoded_once(url):
+    """The content is valid base64 itself, so it cannot show how often it was encoded."""
+    async with connect(url, binding="rest", version="0.3", cache_card=False) as remote:
+        mirrored = await remote.send("mirror", File("", b"aGk=", "text/plain"))
+    assert mirrored.text == b"aGk=".hex()  # as the agent got it
+    assert [file.content for file in mirrored.files] == [b"aGk="]
+
+
 # One test for each peer, so that parallel workers do not each start every server.
 @pytest.mark.parametrize("peer", PEERS, ids=lambda peer: peer.name)
 async def test_against_the_server_of(peer):
@@ -81,4 +89,6 @@ async def test_against_the_server_of(peer):
                 await check_following(remote)
                 if peer is SDK03:
                     await check_the_rest_of_0_3(remote)
+        if peer is JS:
+            await check_files_are_encoded_once(url)
     assert seen == dict.fromkeys(peer.bindings, EXPECTED)

@@ -22,8 +22,13 @@ def carried(verb, target, body):
     return legacy_rest.read_request(found, variables, query, body, twice=True)
 
 
+def read_result(method, document):
+    return legacy.read_result(method, legacy_rest.respell_result(method, document, twice=True))
+
+
 def written_request(name):
-    verb, target, body = legacy_rest.write_request(method(name), read(name, CALLS[name][0]))
+    request = read(name, CALLS[name][0])
+    verb, target, body = legacy_rest.write_request(method(name), request, twice=True)
     return verb, target, body and json.loads(body)
 
 
@@ -40,7 +45,7 @@ def test_every_method_translates_both_ways(name):
         request.ClearField("metadata")  # for which 0.3's proto has no field
     assert carried(*written_request(name)) == request
     response = legacy.read_result(method(name), CALLS[name][1])
-    assert legacy_rest.read_result(method(name), written_response(name, response)) == response
+    assert read_result(method(name), written_response(name, response)) == response
 
 
 @pytest.mark.parametrize("event", EVENTS, ids=lambda event: event["kind"])
@@ -48,7 +53,7 @@ def test_an_event_is_read_in_either_spelling(event):
     streaming = method("message/stream")
     expected = legacy.read_result(streaming, event)
     for document in (written_response("message/stream", expected), event):
-        assert legacy_rest.read_result(streaming, document) == expected
+        assert read_result(streaming, document) == expected
 
 
 @pytest.mark.parametrize(
@@ -92,7 +97,7 @@ def test_damaged_documents_are_read_or_refused(name, data):
         (method(name).request, lambda: carried(verb, target, data.draw(damaged(body)))),
         (
             method(name).response,
-            lambda: legacy_rest.read_result(method(name), data.draw(damaged(sound))),
+            lambda: read_result(method(name), data.draw(damaged(sound))),
         ),
     ]:
         try:

@@ -34,6 +34,12 @@ const executor = {
       bus.publish(status(ids, "TASK_STATE_INPUT_REQUIRED", question));
     } else if (text === "hang") {
       await new Promise((release) => hanging.set(taskId, { ids, release }));
+    } else if (text === "mirror") {
+      const file = userMessage.parts[1];
+      const parts = [{ text: file.content.value.toString("hex") }, a2a.Part.toJSON(file)];
+      const update = { ...ids, artifact: { artifactId: "out", parts } };
+      bus.publish(AgentEvent.artifactUpdate(a2a.TaskArtifactUpdateEvent.fromJSON(update)));
+      bus.publish(status(ids, "TASK_STATE_COMPLETED"));
     } else {
       bus.publish(chunk(ids, "echo: ", false));
       bus.publish(chunk(ids, text, true));
@@ -73,10 +79,12 @@ async function main() {
   for (const [protocolBinding, place] of Object.entries(places)) {
     interfaces.push({ url: place, protocolBinding, protocolVersion: "1.0", tenant: "" });
   }
+  interfaces.push({ url: `${url}/old`, protocolBinding: "HTTP+JSON", protocolVersion: "0.3" });
   const cardHandler = web.agentCardHandler({ agentCardProvider: requestHandler });
   app.use("/.well-known/agent-card.json", cardHandler);
   app.use("/rpc", web.jsonRpcHandler(options));
   app.use("/rest", web.restHandler(options));
+  app.use("/old", web.restHandler({ ...options, legacyCompat: { enabled: true } }));
   console.log(url);
 }
 
