@@ -1,4 +1,4 @@
-"""Finds the agents that `a2awire serve` is pointed at."""
+"""Finds the agents, or the server, that `a2awire serve` is pointed at."""
 
 import importlib
 import importlib.util
@@ -8,9 +8,13 @@ import traceback
 from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from a2awire_server import Agent, SetupError
 from a2awire_server.authoring.agent import slug
+
+if TYPE_CHECKING:
+    from a2awire_server import Server
 
 
 def split_target(target: str) -> tuple[str, str]:
@@ -18,8 +22,21 @@ def split_target(target: str) -> tuple[str, str]:
     return (source, name) if source and name.isidentifier() else (target, "")
 
 
+def load(targets: list[str]) -> "Agent | Mapping[str, Agent] | Server":
+    """The agents to serve; or the Server that a lone file makes, which its agents may call."""
+    if len(targets) == 1:
+        source, name = split_target(targets[0])
+        servers = _servers_in(_import(source))
+        if name in servers:
+            return servers[name]
+        if not name and len(set(servers.values())) == 1:
+            return next(iter(servers.values()))
+    return load_agents(targets)
+
+
 def load_agents(targets: list[str]) -> Agent | Mapping[str, Agent]:
-    found = [_load(target) for target in targets]
+    """Agents for a new Server. A file that makes its own is refused."""
+    found = [_agents_of(target) for target in targets]
     if len(found) == 1:
         return found[0]
     tenants: dict[str, Agent] = {}
@@ -31,9 +48,22 @@ def load_agents(targets: list[str]) -> Agent | Mapping[str, Agent]:
     return tenants
 
 
-def _load(target: str) -> Agent | Mapping[str, Agent]:
+def _servers_in(module: ModuleType) -> dict[str, "Server"]:
+    from a2awire_server import Server  # late, so that --help loads no network library
+
+    return {name: value for name, value in vars(module).items() if isinstance(value, Server)}
+
+
+def _agents_of(target: str) -> Agent | Mapping[str, Agent]:
     source, name = split_target(target)
     module = _import(source)
+    if servers := _servers_in(module):
+        # Beside a new Server, the file's own would start as a second one at its first `signal`.
+        choices = " or ".join(f"{source}:{each}" for each in servers)
+        raise SetupError(
+            f"{source} makes its own Server, which must be served whole, alone and with no "
+            f'--workers: name {choices}. Or make it under `if __name__ == "__main__":`'
+        )
     if name:
         found = getattr(module, name, None)
         if isinstance(found, Agent | Mapping):
@@ -72,7 +102,8 @@ def _import(source: str) -> ModuleType:
 
 def _import_file(path: Path) -> ModuleType:
     name = path.stem
-    while name in sys.modules or name in sys.stdlib_module_names:  # email.py is a fair name
+    # A file such as email.py must not take the place of the library of that name.
+    while name in sys.modules or name in sys.stdlib_module_names:
         if getattr(sys.modules.get(name), "__file__", None) == str(path):
             return sys.modules[name]  # run again, it would give its agents separate globals
         name += "_"

@@ -3,13 +3,14 @@
 import dataclasses
 import functools
 import inspect
+import os
 import sys
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from a2awire_cli.loading import load_agents, split_target
+from a2awire_cli.loading import load, load_agents, split_target
 from a2awire_server.parsers import switch
 from a2awire_server.settings import (
     Settings,
@@ -18,6 +19,9 @@ from a2awire_server.settings import (
     shown_default,
     variable_of,
 )
+
+if TYPE_CHECKING:
+    from a2awire_server import Server
 
 
 def serve(
@@ -57,16 +61,32 @@ def serve(
 
 
 def _serve(targets: list[str], given: dict[str, Any], workers: int = 1) -> None:
-    from a2awire_server import Server
     from a2awire_server.workers import serve_with_workers
 
     try:
         if workers > 1:
             serve_with_workers(workers, functools.partial(load_agents, targets), given)
         else:
-            Server(load_agents(targets), **given).run()
+            _server_for(targets, given).run()
     except SetupError as error:
         sys.exit(f"a2awire: {error}")
+
+
+def _server_for(targets: list[str], given: dict[str, Any]) -> "Server":
+    from a2awire_server import Server
+
+    found = load(targets)
+    if not isinstance(found, Server):
+        return Server(found, **given)
+    if found._mounted:
+        raise SetupError(f"{targets[0]} mounts its own Server in an app; run that app")
+    if given:
+        flags, variables = (", ".join(map(spell, given)) for spell in (flag_of, variable_of))
+        raise SetupError(
+            f"{targets[0]} makes its own Server, which {flags} cannot change; "
+            f"set {variables}, or the keywords of that Server"
+        )
+    return found
 
 
 def _serve_reloading(targets: list[str], given: dict[str, Any]) -> None:
@@ -74,10 +94,12 @@ def _serve_reloading(targets: list[str], given: dict[str, Any]) -> None:
 
     files = [Path(split_target(target)[0]) for target in targets]
     folders = {Path.cwd(), *(file.resolve().parent for file in files if file.is_file())}
+    # A restart should be quick. As a variable, this also reaches a Server that the file makes.
+    os.environ[variable_of("drain_timeout")] = "0"
     watchfiles.run_process(
         *folders,
         target=_serve,
-        args=(targets, {"drain_timeout": 0} | given),
+        args=(targets, given),
         watch_filter=watchfiles.PythonFilter(),
         callback=lambda changes: print("Reloading", file=sys.stderr),
         sigint_timeout=10,

@@ -1,10 +1,16 @@
+"""What `a2awire serve` makes of the files that it is given."""
+
 import sys
 from pathlib import Path
 
+import pytest
+
 from a2awire_cli.loading import load_agents
+from a2awire_cli.main import run
+from a2awire_server import Server
 
 PAIR = """
-from a2awire_server import agent
+from a2awire_server import Server, agent
 
 @agent
 def first(turn):
@@ -14,11 +20,48 @@ def first(turn):
 def second(turn):
     return "2"
 """
+OWN_SERVER = PAIR + "server = Server({'first': first, 'second': second}, store='memory')\n"
 
 
-def test_two_agents_of_one_file_share_its_globals(monkeypatch):
+@pytest.fixture(autouse=True)
+def _undo_imports(monkeypatch):
     monkeypatch.setattr(sys, "path", [*sys.path])
+    yield
+    sys.modules.pop("pair", None)
+
+
+@pytest.fixture
+def servers_run(monkeypatch):
+    ran = []
+    monkeypatch.setattr(Server, "run", lambda server: ran.append(server))
+    return ran
+
+
+def test_two_agents_of_one_file_share_its_globals():
     Path("pair.py").write_text(PAIR)
     first, second = load_agents(["pair.py:first", "pair.py:second"]).values()
-    del sys.modules[first.function.__module__]
     assert first.function.__globals__ is second.function.__globals__
+
+
+@pytest.mark.parametrize("target", ["pair.py", "pair.py:server"])
+def test_a_files_own_server_is_the_one_that_runs(servers_run, target):
+    Path("pair.py").write_text(OWN_SERVER)
+    assert run(["serve", target]) == 0
+    assert servers_run == [sys.modules["pair"].server]
+
+
+@pytest.mark.parametrize(
+    ("more", "arguments", "advice"),
+    [
+        ("", ["pair.py", "--port=0"], "--port cannot change; set A2AWIRE_PORT"),
+        ("", ["pair.py:first"], "name pair.py:server"),
+        ("", ["pair.py:first", "pair.py:second"], "name pair.py:server"),
+        ("other = Server(first)", ["pair.py"], "pair.py:server or pair.py:other"),
+        ("app = server.app", ["pair.py"], "run that app"),
+    ],
+)
+def test_no_second_server_runs_beside_a_files_own(servers_run, more, arguments, advice):
+    Path("pair.py").write_text(OWN_SERVER + more)
+    with pytest.raises(SystemExit, match=advice):
+        run(["serve", *arguments])
+    assert servers_run == []
