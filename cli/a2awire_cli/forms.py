@@ -1,11 +1,13 @@
 """A form question for a person: its fields in words, and a prompt for each."""
 
 import json
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from a2awire_cli.terminal import one_line
-from a2awire_protocol import ParseError, codec
-from a2awire_protocol.form_fields import Field, Schema, fields_of
+from a2awire_protocol import ParseError, Part, codec
+from a2awire_protocol.form_fields import Field, Schema, fields_of, form_in
 
 _TYPES = {
     "boolean": "yes or no",
@@ -22,6 +24,14 @@ def describe(field: Field) -> str:
     return f"{field.name} ({_expected(field)})" + (field.description and f": {field.description}")
 
 
+def hint_in(parts: Sequence[Part]) -> Part | None:
+    """The line that an a2awire server puts before a form, for callers that show only text."""
+    for before, part in pairwise(parts):
+        if before.text.startswith("Answer with ") and form_in([part]) is not None:
+            return before
+    return None
+
+
 def fill_in(form: Schema) -> Any:
     """Prompts for each field of an object. An empty line leaves out one that is optional."""
     filled: dict[str, Any] = {}
@@ -31,7 +41,7 @@ def fill_in(form: Schema) -> Any:
             pass
         value = _json_or_text(line)
         if number == 0 and isinstance(value, dict) and field.type != "object":
-            return value  # the whole answer as JSON, which the question's text asks for
+            return value  # the whole answer, typed as JSON
         if line:
             filled[field.name] = line if field.type == "string" else value
     return filled

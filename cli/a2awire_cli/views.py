@@ -5,7 +5,7 @@ import json
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from a2awire_cli.forms import describe
+from a2awire_cli.forms import describe, hint_in
 from a2awire_cli.page import Page
 from a2awire_protocol import (
     Artifact,
@@ -21,7 +21,7 @@ from a2awire_protocol import (
     text_of,
     values,
 )
-from a2awire_protocol.form_fields import fields_of, form_in
+from a2awire_protocol.form_fields import fields_of, form_in, has_properties
 from a2awire_protocol.output import closing_words, question_of, said_in, without_thoughts
 
 _MESSAGES = "\0messages"  # in place of an artifact's id
@@ -29,6 +29,8 @@ _MESSAGES = "\0messages"  # in place of an artifact's id
 
 class TaskView:
     """Shows each piece of a task's output once, however often snapshots repeat it."""
+
+    _prompts_for_fields = False
 
     def __init__(self, page: Page, verbose: bool = False) -> None:
         self._page, self._verbose = page, verbose
@@ -112,15 +114,22 @@ class TaskView:
     def _message(self, label: str, message: Message) -> None:
         if message.parts:
             self._current = None
-        if text := text_of(message.parts, "\n"):
+        form, hint = form_in(message.parts), hint_in(message.parts)
+        # A form and its hint say the same. The hint is better for one value, the form for several.
+        lists_fields = form is not None and (hint is None or has_properties(form))
+        shown = [part for part in message.parts if not (lists_fields and part == hint)]
+        if text := text_of(shown, "\n"):
             self._block(label, text)
             self._page.close_block()
-        for part in message.parts:
-            if (form := form_in([part])) is not None:
-                self._block("Form", "\n".join(map(describe, fields_of(form))))
-                self._page.close_block()
-            elif not part.HasField("text"):
+        for part in shown:
+            if not part.HasField("text") and form_in([part]) is None:
                 self._part(part)
+        if form is not None and lists_fields:
+            lines = [*map(describe, fields_of(form))]
+            if hint is not None and not self._prompts_for_fields:
+                lines.append("Answer with a JSON object of these fields.")
+            self._block("Form", "\n".join(lines))
+            self._page.close_block()
         self._metadata(message)
 
     def _artifact(self, artifact: Artifact, append: bool) -> None:
@@ -175,6 +184,8 @@ class TaskView:
 
 class ChatView(TaskView):
     """For a conversation, where labels and ids would drown the words."""
+
+    _prompts_for_fields = True
 
     def outcome(self, task: Task, history: bool = False) -> None:
         if task.status.state not in lifecycle.RUNNING:

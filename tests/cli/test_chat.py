@@ -1,9 +1,11 @@
 """`chat` answers the question that it has shown, and helps with a form."""
 
 import pytest
+from pydantic import BaseModel
 
 from a2awire_cli.forms import fill_in
 from a2awire_protocol import names
+from a2awire_server import agent
 from tests.client import scripted as script
 from tests.client.test_tools import ORDER
 
@@ -17,6 +19,27 @@ async def test_an_answer_is_tied_to_its_question_and_a_form_is_shown_by_field(cl
     assert "Form:\n  note (text, optional)\n  size (s or m): How large.\n  count (a" in talk.out
     answer = scripted.seen(script.STREAM)[1].json["message"]
     assert (answer["taskId"], answer["metadata"]) == ("t1", {names.ANSWERS: "Which order?"})
+
+
+class Trip(BaseModel):
+    city: str
+    nights: int
+
+
+@pytest.mark.parametrize(
+    ("form", "expected", "answer"),
+    [(bool, "yes or no", "yes"), (Trip, "a whole number", '{"city": "Bern", "nights": 2}')],
+)
+async def test_what_a_form_expects_is_said_once(cli, aim, form, expected, answer):
+    @agent
+    async def asker(turn):
+        await turn.ask("Well?", form=form)
+
+    await aim(asker)
+    talk = await cli("chat", stdin=f"go\n{answer}\n".encode())
+    assert (talk.out.count("Well?"), talk.out.count(expected)) == (1, 1)
+    assert talk.out.count("Answer with") == 1
+    assert talk.field("State") == ["input-required", "completed"]
 
 
 async def test_an_answer_is_not_sent_once_someone_else_has_answered(cli, scripted):
