@@ -25,6 +25,7 @@ from a2awire_protocol import (
     UnsupportedOperation,
     lifecycle,
     names,
+    text_of,
     values,
 )
 from a2awire_protocol.form_fields import Schema
@@ -79,11 +80,22 @@ class AgentTool:
         if not task_id:
             raise InvalidArgument.at("question_id", "must be given exactly as it came")
         task = await self.remote.get(task_id)
-        # Some servers keep no question with their task, and then there is nothing to compare.
-        is_another = task.status.HasField("message") and _mark_of(task) != mark
-        if task.status.state not in lifecycle.PAUSED or is_another:
+        if task.status.state not in lifecycle.PAUSED or not await self._is_at(task, mark):
             raise MovedOn(task_id)
         return Result(task)
+
+    async def _is_at(self, task: Task, mark: str) -> bool:
+        """Whether a paused task's question is the one that `mark` was made from."""
+        if not task.status.HasField("message"):
+            return True  # some servers keep no question, and then there is nothing to compare
+        question = task.status.message
+        if mark.startswith(_digest(question.message_id)):
+            return True
+        if not mark.endswith(_digest(text_of(question.parts))):
+            return False
+        # The same words under another id are a new question, unless each read makes up a new id.
+        again = (await self.remote.get(task.id)).status.message
+        return again.message_id != question.message_id and again.parts == question.parts
 
     async def wait(self, task_id: str) -> Result:
         """The task once it has ended or is paused, or as it is when the time runs out."""
@@ -146,7 +158,9 @@ class AgentTool:
 
 
 def question_id_of(task: Task) -> str:
-    return f"{task.id}#{_mark_of(task)}"
+    """The task's id, and a mark made from its question's id and words."""
+    question = task.status.message
+    return f"{task.id}#{_digest(question.message_id)}{_digest(text_of(question.parts))}"
 
 
 def output_in_words(result: Result) -> str:
@@ -166,8 +180,8 @@ def question_in_words(asked: Result) -> str:
     return "\n".join([*lines, "If the decision is the user's, ask the user."])
 
 
-def _mark_of(task: Task) -> str:
-    return hashlib.sha256(task.status.message.message_id.encode()).hexdigest()[:8]
+def _digest(text: str) -> str:
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
 
 
 def _name_of(card: AgentCard) -> str:

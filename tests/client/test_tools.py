@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import itertools
 import re
 from typing import Literal
 
@@ -10,6 +11,7 @@ import pytest
 from a2awire_client import connect, connect_sync
 from a2awire_protocol import File, lifecycle, names
 from a2awire_server import Failed, InputRequired, agent
+from tests.client.scripted import GET, STREAM, respond, snapshot, task
 
 ORDER = {
     "$defs": {"Place": {"type": "object", "properties": {"city": {"type": "string"}}}},
@@ -77,6 +79,31 @@ async def test_an_answer_reaches_its_own_question_alone_also_through_another_too
     assert "was not sent" in late and "Pay 80?" in late and id_in(late) == id_in(second)
     assert await tool("yes", question_id=id_in(second)) == "Heard yes."
     assert "question_id: must be given exactly" in await tool("yes", question_id="7")
+
+
+@pytest.mark.parametrize(
+    ("words", "ids", "is_sent"),
+    [
+        ("Pay 80?", itertools.count, True),
+        ("Pay 5000?", itertools.count, False),
+        ("Pay 80?", lambda: itertools.repeat("second"), False),
+    ],
+    ids=["a new id at every read", "and other words", "the same words asked again"],
+)
+async def test_a_question_is_known_by_its_words_where_ids_are_made_up(peer, words, ids, is_sent):
+    message_ids = map(str, ids())
+
+    def stored(request):
+        asking = task("input-required", words=words)
+        asking["status"]["message"]["messageId"] = next(message_ids)
+        return respond(body=asking)(request)
+
+    peer.on(GET, stored)
+    peer.on(STREAM, snapshot("input-required", words="Pay 80?"), snapshot("completed", "paid"))
+    async with peer.connect() as remote:
+        tool = remote.as_tool()
+        said = await tool("yes", question_id=id_in(await tool("pay")))
+    assert (said == "paid", len(peer.seen(STREAM))) == (is_sent, 1 + is_sent)
 
 
 async def test_a_call_that_is_cancelled_cancels_its_task(remote):
