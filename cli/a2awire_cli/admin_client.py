@@ -19,7 +19,7 @@ _METHODS = methods_of(admin_pb2.DESCRIPTOR.services_by_name["OperatorService"])
 
 
 class AdminClient:
-    """Blocking. Use it with `with`."""
+    """A blocking client that connects at its first call. Use it with `with`."""
 
     def __init__(self, target: str, options: ConnectOptions) -> None:
         self._target = target

@@ -17,7 +17,16 @@ from a2awire_client.options import ConnectOptions
 from a2awire_client.reading import read_exactly, read_response
 from a2awire_client.sse import EventReader
 from a2awire_client.transport import Call, Events
-from a2awire_protocol import A2AError, codec, errors, legacy, legacy_rest, names, routes
+from a2awire_protocol import (
+    A2AError,
+    SendMessageRequest,
+    codec,
+    errors,
+    legacy,
+    legacy_rest,
+    names,
+    routes,
+)
 from a2awire_protocol.errors import InvalidAgentResponse, InvalidArgument, quoted
 from a2awire_protocol.routes import Method
 
@@ -85,7 +94,7 @@ class HttpTransport(ABC):
             raise Silent("the agent's keep-alives have stopped") from None
 
     async def close(self) -> None:  # noqa: B027
-        """The connections belong to `http`."""
+        """Nothing to do: the connections belong to the HttpClient."""
 
     async def _send(self, call: Call, accept: str) -> aiohttp.ClientResponse:
         verb, url, body = self._encode(call)
@@ -110,7 +119,7 @@ class HttpTransport(ABC):
             raise error
         try:
             if document is None and not call.method.name.startswith("Delete"):
-                codec.parse_json(body)  # for its account of what is wrong
+                codec.parse_json(body)  # raises the error that says why this is not JSON
             return self._decode(call.method, document)
         except InvalidArgument as fault:
             raise InvalidAgentResponse(
@@ -175,6 +184,8 @@ class LegacyRestTransport(RestTransport):
         if response.status not in (401, 429, 502, 503, 504):
             self._encodes_twice = legacy_rest.server_encodes_files_twice(json_or_none(body))
             self._knows_server = True
+        elif response.status != 401 and _sends_bytes(call):
+            raise Unreachable(f"{url.origin()} answered with HTTP status {response.status}")
 
     def _write_request(self, call: Call) -> tuple[str, str, bytes | None]:
         return legacy_rest.write_request(call.method, call.request, self._encodes_twice)
@@ -233,6 +244,11 @@ class LegacyRpcTransport(JsonRpcTransport):
 
     def _result(self, method: Method, result: Any) -> Any:
         return _read_legacy_result(method, result)
+
+
+def _sends_bytes(call: Call) -> bool:
+    request = call.request
+    return isinstance(request, SendMessageRequest) and any(p.raw for p in request.message.parts)
 
 
 def _read_legacy_result(method: Method, result: Any) -> Any:

@@ -2,7 +2,7 @@
 
 import pytest
 
-from a2awire_client import ConnectionLost, Result, TaskFailed, connect
+from a2awire_client import ConnectionLost, Result, TaskFailed, Unreachable, connect
 from a2awire_protocol import (
     Internal,
     InvalidAgentResponse,
@@ -169,6 +169,19 @@ async def test_nothing_is_skipped_over_the_http_and_json_of_0_3_either(peer, cha
     async with peer.connect() as remote:
         with pytest.raises(InvalidAgentResponse, match=cause):
             await remote.get("t1")
+
+
+async def test_no_file_is_sent_to_a_0_3_server_whose_kind_is_not_known_yet(peer, monkeypatch):
+    monkeypatch.setattr("uuid.uuid4", lambda: "none")
+    peer.serve_card(interface(peer.url, version="0.3"))
+    peer.on("/v1/tasks/none", respond(503), respond(404, {"code": -32001, "message": "no"}))
+    peer.on("/v1/message:stream", {"message": {"content": [{"text": "got it"}]}})
+    async with peer.connect() as remote:
+        with pytest.raises(Unreachable, match="503"):
+            await remote.send(b"hi")
+        await remote.send(b"hi")
+    [sent] = peer.seen("/v1/message:stream")
+    assert sent.json["message"]["content"][0]["file"]["fileWithBytes"] == "aGk="
 
 
 @pytest.mark.parametrize("unknown", [respond(500), foreign.UNKNOWN_METHOD])

@@ -36,7 +36,8 @@ const executor = {
       await new Promise((release) => hanging.set(taskId, { ids, release }));
     } else if (text === "mirror") {
       const file = userMessage.parts[1];
-      const parts = [{ text: file.content.value.toString("hex") }, a2a.Part.toJSON(file)];
+      const hex = Buffer.from(file.content.value).toString("hex");
+      const parts = [{ text: hex }, a2a.Part.toJSON(file)];
       const update = { ...ids, artifact: { artifactId: "out", parts } };
       bus.publish(AgentEvent.artifactUpdate(a2a.TaskArtifactUpdateEvent.fromJSON(update)));
       bus.publish(status(ids, "TASK_STATE_COMPLETED"));
