@@ -1,5 +1,6 @@
 """`a2awire admin`: the operator's service, across callers."""
 
+import math
 import time
 from collections.abc import Iterator
 from datetime import timedelta
@@ -17,6 +18,7 @@ from a2awire_cli.task import parse_state
 from a2awire_cli.terminal import note
 from a2awire_generated.admin_pb2 import SignalTaskRequest
 from a2awire_protocol import InvalidArgument, TooMany, Unavailable, codec, to_dict
+from a2awire_protocol.validation import MAX_PAGE_SIZE
 
 if TYPE_CHECKING:
     from a2awire_cli.admin_client import AdminClient
@@ -24,7 +26,6 @@ if TYPE_CHECKING:
 
 app = typer.Typer(help="As a server's operator: see and act on the tasks of all callers.")
 
-_LARGEST_PAGE = 100
 _EVENT_POLL_SECONDS = 0.5
 
 # No flag here is read from the environment, where a filter would go unnoticed.
@@ -33,9 +34,8 @@ Every = Annotated[bool, typer.Option("--all", help="Show all, however many.")]
 
 
 def _client(session: "Session") -> "AdminClient":
-    from a2awire_cli.admin_client import (
-        AdminClient,
-    )  # late, so that --help loads no network library
+    # Imported late, so that --help loads no network library.
+    from a2awire_cli.admin_client import AdminClient
 
     target = local_path(session.flags.agent_card)
     return AdminClient(target, session.options_for(target))
@@ -56,7 +56,7 @@ def _find(session: "Session", method: str, items: str, limit: float, **fields: A
     with _client(session) as client:
 
         def page(left: float, token: str) -> Any:
-            size, tenant = min(left, _LARGEST_PAGE), session.flags.tenant
+            size, tenant = min(left, MAX_PAGE_SIZE), session.flags.tenant
             return client.call(method, **fields, tenant=tenant, page_size=size, page_token=token)
 
         found = page(limit, "")
@@ -103,7 +103,10 @@ def tasks(
 ) -> None:
     """List tasks, newest status first. --tenant narrows it to one tenant."""
     found = _find(
-        *(session, "FindTasks", "tasks", float("inf") if every else limit),
+        session,
+        "FindTasks",
+        "tasks",
+        math.inf if every else limit,
         states=["TASK_STATE_" + name.upper().replace("-", "_") for name in state or ()],
         older_than=timedelta(seconds=older_than) if older_than else None,
         caller=caller,
@@ -164,7 +167,7 @@ def webhooks(
     every: Every = False,
 ) -> None:
     """List webhooks, with their last errors."""
-    most = float("inf") if every else limit
+    most = math.inf if every else limit
     found = _find(session, "FindWebhooks", "webhooks", most, failing=failing)
     views.webhook_table(found.webhooks)
     views.total(session.page, len(found.webhooks), found)
@@ -225,19 +228,19 @@ def events(
 
 
 def _events(client: "AdminClient", cursor: str, follow: bool, tenant: str | None) -> Iterator[Any]:
-    has_answered = is_out = False
+    has_answered = is_down = False
     while True:
         try:
             page = client.call("ListEvents", after=cursor, tenant=tenant)
         except (Unavailable, TooMany, TimeoutError) as error:
             if not (follow and has_answered):
                 raise
-            if not is_out:
+            if not is_down:
                 note(f"waiting for the server: {error}")
-            is_out = True
+            is_down = True
         else:
             yield from page.events
-            cursor, has_answered, is_out = page.cursor, True, False
+            cursor, has_answered, is_down = page.cursor, True, False
             if page.more:
                 continue
             if not follow:

@@ -45,6 +45,6 @@ class Failure(Exception):
         if as_json:
             error = {"code": self.code, "message": self.message, "hint": self.hint}
             write_json({"error": error | {"a2aCode": self.a2a_code}}, pretty=False)
-        # The agent's own errors go by their names. Ours say the same in words.
+        # An agent's refusal is shown with its A2A name. Our own codes would only repeat the words.
         name = f"{self.code}: " if self.a2a_code else ""
         note(name + (f"{self.message.rstrip('.')}. {self.hint}" if self.hint else self.message))

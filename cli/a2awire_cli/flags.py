@@ -53,7 +53,7 @@ def _shared(panel: str, flag: str, metavar: str, help: str, *aliases: str, **det
 # fmt: off
 @dataclasses.dataclass(frozen=True, repr=False)
 class Flags:
-    """Of every command that calls an agent."""
+    """The flags of every command that calls an agent."""
 
     agent_card: Annotated[str, _shared(
         _AGENT, "--agent-card", "URL", "The agent: a host, a URL or a card file.", "-a")]

@@ -17,7 +17,7 @@ from a2awire_cli.mcp.command import mcp
 from a2awire_cli.send import KeepsFlagOrder, send
 from a2awire_cli.serve import serve
 
-# Typer exports no name for it, and took it from Click before it had its own.
+# Typer does not export this class, which is Click's in older releases and its own in newer ones.
 UsageError: Any = typer.BadParameter.__base__
 
 app = typer.Typer(

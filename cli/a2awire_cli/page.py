@@ -5,7 +5,7 @@ from typing import Any
 
 from a2awire_cli.terminal import harmless, one_line, write
 
-# It keeps a block's lines, blank ones too, from passing for a field or for the block's end.
+# Every line of a block is indented, blank ones too, so none can pass for a field or for its end.
 _INDENT = "  "
 
 

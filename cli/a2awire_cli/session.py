@@ -27,13 +27,11 @@ from a2awire_client import (
     connect_sync,
     fetch_card,
 )
+from a2awire_client.following import POLL_GROWTH
 from a2awire_client.interfaces import offered_interfaces
 from a2awire_client.options import with_defaults
 from a2awire_protocol import A2AError, Task, cards, lifecycle, names, state_name, text_of
 from a2awire_protocol.errors import to_jsonrpc
-
-# The client's pauses between polls grow to this many times its first.
-_POLL_GROWTH = 8
 
 
 class Session:
@@ -124,7 +122,8 @@ class Session:
 
     def wait_command(self, task_id: str) -> str:
         # The agent chose the id, and could have made it look like a flag.
-        return self.command("task get", "--wait", *["--"] * task_id.startswith("-"), task_id)
+        end_of_flags = ["--"] if task_id.startswith("-") else []
+        return self.command("task get", "--wait", *end_of_flags, task_id)
 
     def options_for(self, target: str) -> ConnectOptions:
         """The flags as the client's options."""
@@ -158,7 +157,7 @@ class Session:
             "card_keys": flags.card_key or None,
             "allow_hosts": flags.allow_host or (),
             "allow_plaintext": flags.allow_plaintext,
-            "backoff": flags.poll_interval / _POLL_GROWTH,
+            "backoff": flags.poll_interval / POLL_GROWTH,
         }
         if flags.timeout:
             options["timeout"] = options["request_timeout"] = flags.timeout

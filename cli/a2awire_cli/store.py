@@ -64,7 +64,7 @@ async def _check(location: str) -> bool:
 
 
 def _run(work: Coroutine[Any, Any, T]) -> T:
-    # The command tells of a failure itself, and Python would print the store's log of it too.
+    # The command reports a failure itself. Without a handler, Python would also print its log.
     logging.getLogger("a2awire.store").addHandler(logging.NullHandler())
     try:
         return asyncio.run(work)

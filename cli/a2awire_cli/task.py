@@ -93,8 +93,7 @@ def list_tasks(
     else:
         found = session.remote.list_page(**filters)
     if session.as_json:
-        required = {"tasks": [], "nextPageToken": "", "pageSize": 0, "totalSize": 0}
-        write_json(required | to_dict(found))
+        write_json(to_dict(found))
         return
     for task in found.tasks:
         TaskView(session.page, session.flags.verbose).task(task, bool(history))

@@ -58,7 +58,8 @@ def until(
     """Stops at one of `states`, also where the agent leaves its stream open."""
     for update in updates:
         yield update
-        # Some agents open with the pause that a message is `answering`; none that has this mark.
+        # Some agents open the stream of an answer with the pause that it answers. An agent that
+        # marks its pauses as out-of-band never does.
         marked = names.OUT_OF_BAND in update.event.task.status.message.metadata.fields
         is_old = answering and update.event.HasField("task") and not marked
         if update.state in states and not is_old:

@@ -35,7 +35,7 @@ from a2awire_protocol import (
 from a2awire_protocol.routes import METHODS
 
 _SENDS = frozenset({"SendMessage", "SendStreamingMessage"})
-# Among callers with no credentials, an agent takes no shorter message id for a sign of a repeat.
+# From a caller with no credentials, an agent takes a send with a shorter id for a new message.
 _SHORTEST_SAFE_ID = 16
 
 
@@ -51,17 +51,18 @@ class Connection:
         self._interfaces = usable_interfaces(
             self.card, found.url, options, http.trust, self._credentials.present
         )
-        self._position = 0
+        self._in_use = 0  # a position in `_interfaces`
         self._transports: dict[Interface, Transport] = {}
         self._repeat_window = cards.repeat_window(self.card)
-        # Such an agent keeps its tasks and sends keep-alives, so any call to it can be made anew.
-        self.is_rejoinable = self._repeat_window > 0
+        # Only an a2awire server declares a window. It also keeps its tasks, sends keep-alives and
+        # writes exact 1.0, so the client can leave out its allowances for other servers.
+        self.is_a2awire = self._repeat_window > 0
         self.has_answered = False
-        self._is_version_certain = self.is_rejoinable
+        self._is_version_certain = self.is_a2awire
 
     @property
     def interface(self) -> Interface:
-        return self._interfaces[self._position]
+        return self._interfaces[self._in_use]
 
     async def close(self) -> None:
         for transport in self._transports.values():
@@ -95,7 +96,7 @@ class Connection:
     async def stream(self, call: Call, retry: bool = True) -> Events:
         """One stream. Attempts are repeated only up to its first event."""
         span, failure = tracing.start_span(call), None
-        if self.is_rejoinable:
+        if self.is_a2awire:
             call.idle_limit = self.options["idle_timeout"]
         try:
             first, rest = await self._call_with_retries(call, retry)
@@ -117,9 +118,11 @@ class Connection:
         # Half of the window leaves time for the pause before the repeat, and for its way there.
         is_in_time = monotonic() - call.started < self._repeat_window / 2
         options = self.options
-        is_known = any((options["api_key"], options["bearer"], options["oauth"], options["cert"]))
-        is_told_apart = is_known or len(call.request.message.message_id) >= _SHORTEST_SAFE_ID
-        return is_in_time and is_told_apart and options["retries"] > 0
+        has_identity = any(
+            (options["api_key"], options["bearer"], options["oauth"], options["cert"])
+        )
+        is_recognized = has_identity or len(call.request.message.message_id) >= _SHORTEST_SAFE_ID
+        return is_in_time and is_recognized and options["retries"] > 0
 
     async def _call_with_retries(self, call: Call, retry: bool) -> Any:
         backoff = Backoff(self.options["backoff"], self.options["retries"] if retry else 0)
@@ -134,7 +137,7 @@ class Connection:
                 # The task may be running, so it is waited for as one whose stream has broken.
                 backoff.allow(self.options["reconnects"])
             try:
-                await self._address(call, interface)
+                await self._fill_in(call, interface)
             except A2AError as error:
                 raise call.lost or error from None
             try:
@@ -167,7 +170,7 @@ class Connection:
 
     def _positions_for(self, call: Call) -> Sequence[int]:
         """The interfaces to try, in order: from the one in use on, those that have the method."""
-        ahead = range(self._position, len(self._interfaces))
+        ahead = range(self._in_use, len(self._interfaces))
         if call.method.name in legacy_rest.METHODS:
             return ahead
         current = [n for n, each in enumerate(self._interfaces) if each.version == names.VERSION]
@@ -184,14 +187,14 @@ class Connection:
         is_cut = isinstance(error, ConnectionLost)
         if not self.can_repeat(call) or (is_cut and not call.repeat_if_lost):
             return False
-        if is_send and isinstance(error, Silent) and await self._probe(interface, call):
+        if is_send and isinstance(error, Silent) and await self._knows_get_task(interface, call):
             backoff.reset()  # the agent is alive, and takes its time over a direct reply
         return await backoff.pause(error)
 
     def _note_answer(self, position: int) -> None:
-        self._position, self.has_answered = max(position, self._position), True
+        self._in_use, self.has_answered = max(position, self._in_use), True
 
-    async def _address(self, call: Call, interface: Interface) -> None:
+    async def _fill_in(self, call: Call, interface: Interface) -> None:
         """Fills in what depends on the interface, or may have changed since the last attempt."""
         if call.given_headers:
             self._http.trust.require(interface.url)
@@ -222,23 +225,23 @@ class Connection:
         if interface.binding == names.GRPC:
             from a2awire_client.grpc_transport import GrpcTransport
 
-            transport = GrpcTransport(interface.url, self.options, self.is_rejoinable)
+            transport = GrpcTransport(interface.url, self.options, self.is_a2awire)
         else:
             kind = TRANSPORTS[interface.binding, interface.version]
             query = self._credentials.query
-            transport = kind(self._http, interface.url, query, self.options, self.is_rejoinable)
+            transport = kind(self._http, interface.url, query, self.options, self.is_a2awire)
         self._transports[interface] = transport
         return transport
 
-    async def _probe(self, interface: Interface, like: Call) -> bool:
-        """Whether the interface knows GetTask. It asks for a task that cannot exist."""
+    async def _knows_get_task(self, interface: Interface, like: Call) -> bool:
+        """Asks for a task that cannot exist, and tells whether the answer was TaskNotFound."""
         call = self.prepare("GetTask", GetTaskRequest(id=str(uuid.uuid4())), like.given_headers)
         call.idle_limit = self.options["connect_timeout"]
         try:
-            await self._address(call, interface)
+            await self._fill_in(call, interface)
             await self._attempt(interface, call)
         except A2AError as error:
-            # Over 0.3's HTTP+JSON, any gateway's 404 passes for this error but for its words.
+            # Over 0.3's HTTP+JSON every 404 reads as TaskNotFound, so the words must confirm it.
             return isinstance(error, TaskNotFound) and (
                 interface.binding != names.REST or "task" in error.message.lower()
             )
@@ -251,7 +254,9 @@ class Connection:
         if self._is_version_certain or not is_suspect or not has_older:
             return
         older = replace(interface, version=names.LEGACY_VERSION)
-        if not await self._probe(interface, call) and await self._probe(older, call):
+        if not await self._knows_get_task(interface, call) and await self._knows_get_task(
+            older, call
+        ):
             raise VersionNotSupported(
                 f"the card says A2A 1.0, but the server knows only the methods of 0.3 ({error}); "
                 'connect with version="0.3"',

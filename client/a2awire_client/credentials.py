@@ -22,7 +22,7 @@ _MAX_TOKEN_RESPONSE = 2**20
 
 
 class Credentials:
-    """Until there is a card to say otherwise, an API key goes in X-API-Key."""
+    """The headers and query that identify the user. With no card, a key goes in X-API-Key."""
 
     def __init__(
         self, options: ConnectOptions, http: HttpClient, card: AgentCard | None = None
@@ -101,7 +101,7 @@ class _Tokens:
         basic = {"authorization": "Basic " + base64.b64encode(pair.encode()).decode()}
         status, answer = await self._post(form, basic)
         if answer.get("error") == "invalid_scope" and form["scope"] != scopes:
-            form["scope"] = ""  # some issuers grant a client's scopes, but only unasked
+            form["scope"] = ""  # some issuers refuse the card's scopes, but grant their defaults
             status, answer = await self._post(form, basic)
         if status in (400, 401) and answer.get("error") != "invalid_scope":
             # RFC 6749 has every issuer take Basic, but some read the secret only from the form.

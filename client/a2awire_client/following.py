@@ -35,6 +35,7 @@ SETTLED = lifecycle.TERMINAL | lifecycle.PAUSED
 NO_LOOKUP = (MethodNotFound, UnsupportedOperation, InvalidArgument, TaskNotFound)
 _END_OF_STREAM_WAIT = 0.25  # seconds
 _POLL_DOUBLINGS = 3
+POLL_GROWTH = 2**_POLL_DOUBLINGS  # the pauses between polls grow to this many times `backoff`
 
 
 class Follower:
@@ -49,7 +50,7 @@ class Follower:
     ) -> None:
         self._connection, self._task_id, self._options = connection, task_id, options
         self._until = until
-        self._transcript = Transcript(keeps_notes=not connection.is_rejoinable)
+        self._transcript = Transcript(keeps_notes=not connection.is_a2awire)
         self._activated: Sequence[str] = ()
         # Whether to keep reading a stream that the agent leaves open at auth-required.
         self._through_auth = False
@@ -80,12 +81,13 @@ class Follower:
             raise
 
     async def follow(self, look_first: bool = False) -> Updates:
+        """Subscribes, or polls where that cannot work. `look_first` starts with one poll."""
         options = self._connection.options
         failures = Backoff(options["backoff"], options["reconnects"])
         # A 0.3 subscription opens with no snapshot, and could be silent about a paused task.
         is_legacy = self._connection.interface.version == names.LEGACY_VERSION
         look = look_first or is_legacy
-        if is_legacy and not self._connection.is_rejoinable:
+        if is_legacy and not self._connection.is_a2awire:
             self._streams = False  # a2a-sdk 0.3 stores each chunk again for every subscriber
         quiet_rounds = 0
         while not self._is_done():
@@ -146,7 +148,7 @@ class Follower:
         status = self._transcript.task.status
         if status.state not in self._until or self._answered is not None:
             return False
-        # Unless it has this mark, a broken stream cannot tell whether it would have stayed open.
+        # After a stream has broken, only this mark tells that the task goes on with no answer.
         mark = status.message.metadata.fields.get(names.OUT_OF_BAND)
         goes_on = status.state == lifecycle.AUTH_REQUIRED and mark is not None and mark.bool_value
         return not (goes_on and self._through_auth)
@@ -160,7 +162,7 @@ class Follower:
                 self._streams = False
                 return
             yield first
-            async with aclosing(self._completed(events)) as rest:
+            async with aclosing(self._with_gaps_filled(events)) as rest:
                 async for event in rest:
                     yield event
 
@@ -172,7 +174,7 @@ class Follower:
         call.idle_limit = self._connection.options["request_timeout"]
         return checked_task(await self._connection.unary(call, retry))
 
-    async def _completed(self, events: Events) -> Events:
+    async def _with_gaps_filled(self, events: Events) -> Events:
         """A stream's events, with whatever it left out put in before the event that ends it."""
         async for event in events:
             kind = event.WhichOneof("payload")
@@ -203,7 +205,7 @@ class Follower:
 
     async def _left_out(self, status: TaskStatus, rest: Events) -> list[StreamResponse]:
         """What belongs before a last status, but comes after it or is only in the stored task."""
-        late = [] if self._connection.is_rejoinable else await events_until_the_end(rest)
+        late = [] if self._connection.is_a2awire else await events_until_the_end(rest)
         # Anything after another status belongs to the task's next turn.
         late = list(takewhile(lambda event: not event.HasField("status_update"), late))
         missed = [event for event in late if not event.HasField("task")]
@@ -222,7 +224,7 @@ class Follower:
             return False
         if not has_content(status.message.parts):
             return status.state == lifecycle.COMPLETED or status.state in lifecycle.PAUSED
-        return status.state == lifecycle.COMPLETED and not self._connection.is_rejoinable
+        return status.state == lifecycle.COMPLETED and not self._connection.is_a2awire
 
     async def _look_up(self, status: TaskStatus) -> Task | None:
         """None if the agent keeps nothing. A failure is raised unless `status` has an answer."""

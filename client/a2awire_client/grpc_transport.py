@@ -53,7 +53,7 @@ class GrpcTransport:
             self._channel = grpc.aio.secure_channel(target, tls, settings)
         else:
             self._channel = grpc.aio.insecure_channel(target, settings)
-        # They carry bytes: gRPC would log a message that does not parse, and hand back None.
+        # The stubs carry bytes: gRPC would log a message that does not parse, and hand back None.
         self._stubs: dict[str, Any] = {
             name: (self._channel.unary_stream if method.streams else self._channel.unary_unary)(
                 method.grpc_path
@@ -87,7 +87,7 @@ class GrpcTransport:
         await self._channel.close(None)
 
     async def _start(self, call: Call, deadline: float | None) -> Any:
-        # A failed call does not tell whether it left, so the connection is made sure of first.
+        # A failed call does not tell whether it was sent. Connecting first sets apart what was not.
         if self._channel.get_state() is not _State.READY:
             await self._connect()
         metadata = tuple((call.headers | call.secrets).items())

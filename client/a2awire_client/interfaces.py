@@ -52,7 +52,7 @@ def offered_interfaces(
 
 
 def _as_seen_from_here(found: list[Interface], card_url: URL) -> list[Interface]:
-    """Many cards name the address that their server listens on, inside its container."""
+    """Puts the card's own host for an address that works only inside the server's container."""
     listed, guesses = [], []
     for each in found:
         url = each.url
@@ -74,7 +74,7 @@ def _as_seen_from_here(found: list[Interface], card_url: URL) -> list[Interface]
 def usable_interfaces(
     card: AgentCard, card_url: str | None, options: ConnectOptions, trust: Trust, credentials: bool
 ) -> list[Interface]:
-    """Raises CardError, saying what ruled the last of them out."""
+    """The offered interfaces that `trust` allows. If none is left, CardError says why."""
     found = offered_interfaces(card, card_url, options)
     if not found:
         offered = ", ".join(
@@ -102,7 +102,7 @@ def _fallback_order(found: list[Interface]) -> list[Interface]:
     order: list[Interface] = []
     for each in dict.fromkeys(found):
         superseded = each.version != names.VERSION and (each.binding, each.url) in current
-        # Whoever can block a TLS port must not win a plain-text connection by it.
+        # Someone who can block the TLS port must not be able to force plain text.
         downgrade = order and (order[-1].url.scheme, each.url.scheme) == ("https", "http")
         if not superseded and not downgrade:
             order.append(each)

@@ -95,10 +95,8 @@ class Remote:
         http = HttpClient(options, Trust(discovery.named_url(self._target), options))
         try:
             search = discovery.discover(self._target, http, options)
-            self._open = (
-                http,
-                Connection(await _within(options["request_timeout"], search), http, options),
-            )
+            found = await _within(options["request_timeout"], search)
+            self._open = http, Connection(found, http, options)
         except BaseException:
             await http.close()
             raise
@@ -283,11 +281,9 @@ class Remote:
         """Any unary method by its name in the proto, with its own request and response types."""
         _check_method(method, request, streams=False)
         call = self._connection.prepare(method, copy.copy(request), headers)
-        seconds = (self._task_timeout if method == "SendMessage" else self._request_timeout)(
-            timeout
-        )
+        limit = self._task_timeout if method == "SendMessage" else self._request_timeout
         task_id = getattr(request, "task_id", None) or getattr(request, "id", "")
-        return await _within(seconds, self._connection.unary(call), task_id)
+        return await _within(limit(timeout), self._connection.unary(call), task_id)
 
     def call_stream(
         self, method: str, request: Any, *, headers: Headers = None

@@ -7,7 +7,7 @@ from time import monotonic
 from a2awire_protocol import A2AError, TooMany, Unavailable
 
 _DOUBLINGS = 5
-_SECONDS_AN_ATTEMPT = 5  # on average; slower failures use up the attempts sooner
+_SECONDS_AN_ATTEMPT = 5  # the time allowed for all attempts is this for each
 _LONGEST_HINT = 30  # seconds; a longer wait is for the caller to decide on
 
 
@@ -34,7 +34,7 @@ class Backoff:
         """Waits for the next attempt, or returns False at once if there should be none."""
         hint = (error.retry_after if error else None) or 0
         self._wasted += monotonic() - self._resumed if self._used else 0
-        # Against a frozen server, each attempt takes as long as many pauses.
+        # Each attempt at a frozen server lasts until a time-out, so their total time is capped too.
         is_overdue = self._wasted > _SECONDS_AN_ATTEMPT * self._attempts
         if self._used >= self._attempts or is_overdue or hint > _LONGEST_HINT:
             return False

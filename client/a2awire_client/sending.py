@@ -59,7 +59,7 @@ class Sender(Follower):
         self._send = self._call("SendMessage", self._request)
         self._asked = asked
         self._is_taken = False  # the agent is known to have the message
-        self._is_prepared = False
+        self._has_looked = False
 
     async def result(self, seconds: float | None) -> Result:
         """Waits until the task ends or pauses."""
@@ -79,7 +79,7 @@ class Sender(Follower):
     async def start(self) -> Updates:
         """Yields the task as soon as it exists."""
         if self._asked is not None:
-            await self._prepare()
+            await self._look_at_task()
         if self._is_taken:
             yield self._add(StreamResponse(task=await self._get_task()))
             return
@@ -97,10 +97,10 @@ class Sender(Follower):
         """`through_auth` keeps reading a stream that the agent leaves open at auth-required."""
         self._through_auth = through_auth
         if self._task_id and not self._send.lost:
-            await self._prepare()
-        repeats, update = self._is_taken, None
+            await self._look_at_task()
+        was_taken, update = self._is_taken, None
         try:
-            if not repeats:
+            if not was_taken:
                 async with aclosing(self._deliver()) as events:
                     async for event in events:
                         self._is_taken = True
@@ -117,14 +117,14 @@ class Sender(Follower):
                 raise
         if not self._task_id:
             raise InvalidAgentResponse("the agent's answer is neither a task nor a message")
-        async with aclosing(self.follow(look_first=repeats)) as updates:
+        async with aclosing(self.follow(look_first=was_taken)) as updates:
             async for update in updates:
                 yield update
 
     async def _try_blocking(self) -> Result | None:
         """None if the agent takes its time, or the call breaks."""
         if self._asked is not None:
-            await self._prepare()
+            await self._look_at_task()
         if self._is_taken:
             return None
         call = self._send
@@ -145,7 +145,8 @@ class Sender(Follower):
         task = checked_task(response.task)
         if task.status.state not in lifecycle.RUNNING:
             return Result(task, None, call.activated)
-        self._task_id, self._is_taken = task.id, True  # some answer at once, whatever is asked
+        # Some agents return a running task although they were asked to wait.
+        self._task_id, self._is_taken = task.id, True
         return None
 
     async def _deliver(self) -> Events:
@@ -158,7 +159,7 @@ class Sender(Follower):
             try:
                 async with (
                     aclosing(self._connection.stream(call)) as raw,
-                    aclosing(self._completed(raw)) as events,
+                    aclosing(self._with_gaps_filled(raw)) as events,
                 ):
                     async for event in events:
                         self._activated = call.activated
@@ -167,7 +168,7 @@ class Sender(Follower):
             except (MethodNotFound, UnsupportedOperation) as refusal:
                 # Some cards promise streams that their servers refuse. Nothing has run yet.
                 is_about_the_task = self._task_id and isinstance(refusal, UnsupportedOperation)
-                if self._is_taken or is_about_the_task or self._connection.is_rejoinable:
+                if self._is_taken or is_about_the_task or self._connection.is_a2awire:
                     raise
                 self._streams = False
         yield await self._with_output(await self._send_without_waiting())
@@ -195,11 +196,11 @@ class Sender(Follower):
         super()._add_ids(error)
         error.metadata.setdefault("messageId", self._request.message.message_id)
 
-    async def _prepare(self) -> None:
+    async def _look_at_task(self) -> None:
         """Learns what a task's earlier turns made, and checks that its question still stands."""
-        if self._is_prepared or self._is_taken:
+        if self._has_looked or self._is_taken:
             return
-        self._is_prepared, message = True, self._request.message
+        self._has_looked, message = True, self._request.message
         try:
             task = await self._get_task()
         except A2AError as error:
@@ -231,14 +232,14 @@ class Sender(Follower):
         if now.message.message_id == asked.message.message_id:
             return True
         # The same words under another id are a new question, unless each read makes up a new id.
-        if self._connection.is_rejoinable:
+        if self._connection.is_a2awire:
             return False
         again = (await self._get_task()).status.message
         return again.message_id != now.message.message_id and again.parts == now.message.parts
 
 
 def _shorten_history(task: Task, length: int) -> None:
-    """A stream's events add to the history. An answer that is only there moves to the status."""
+    """Cuts back a history that a stream has grown. An answer in it is saved in the status."""
     words = closing_words(task)
     if len(task.history) > length and not task.artifacts and words != task.status.message.parts[:]:
         task.status.message.CopyFrom(Message(role=Role.ROLE_AGENT, parts=words))

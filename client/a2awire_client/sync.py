@@ -23,7 +23,7 @@ _starting = threading.Lock()
 
 @functools.cache
 def _loop_of(process: int) -> asyncio.AbstractEventLoop:
-    """One for each process, since a fork has no threads. A notebook's own loop is left alone."""
+    """The client's loop. Each process has its own, since a fork does not inherit the thread."""
     loop = asyncio.new_event_loop()
     threading.Thread(target=loop.run_forever, name="a2awire-client", daemon=True).start()
     return loop

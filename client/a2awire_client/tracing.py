@@ -10,7 +10,7 @@ _tracer = trace.get_tracer("a2awire")
 
 
 def start_span(call: Call) -> trace.Span | None:
-    """None when there is neither an SDK nor a trace to pass on, which costs two look-ups."""
+    """Gives None at once if there is neither an SDK nor a trace to pass on."""
     if (
         isinstance(trace.get_tracer_provider(), trace.ProxyTracerProvider)
         and trace.get_current_span() is trace.INVALID_SPAN

@@ -39,7 +39,7 @@ class Transcript:
     """The task as one reader has seen it, and the text that this reader has been given."""
 
     def __init__(self, keeps_notes: bool) -> None:
-        self._keeps_notes = keeps_notes
+        self._keeps_notes = keeps_notes  # for agents whose answer may come as a progress note
         self.has_output = False  # whether an artifact has come since `skip`
         self._fold = TaskFold()
         # Text that was given out but is no longer in its artifact. An agent that recovers from a

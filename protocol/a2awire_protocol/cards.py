@@ -18,7 +18,8 @@ SCHEME_MEMBERS = {
     "openIdConnect": "openIdConnectSecurityScheme",
     "mutualTLS": "mtlsSecurityScheme",
 }
-# 0.3 lists any number of flows and 1.0 holds one. A program can use the first with no person.
+# 0.3 lists any number of flows, and 1.0 holds one. We keep the first of these that is listed,
+# since a program can use client credentials with no person present.
 _FLOWS = ("clientCredentials", "authorizationCode", "deviceCode", "implicit", "password")
 _BOOLEANS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 

@@ -171,7 +171,8 @@ class Unavailable(A2AError, row=("UNAVAILABLE", -32603, "UNAVAILABLE", 503), dom
     """The store cannot be reached, or the server is shutting down."""
 
 
-# JSON-RPC has no code for refusals at the door; they use this one, under their own HTTP status.
+# JSON-RPC has no codes for refused credentials or limits. They share this one, and differ in their
+# HTTP status.
 JSONRPC_HTTP_REFUSAL = -32000
 
 
@@ -258,8 +259,8 @@ def from_jsonrpc(error: Any, http_status: int = 200) -> A2AError:
     """The error that the `error` member of a JSON-RPC response stands for."""
     error = error if isinstance(error, dict) else {"message": error}
     code = error.get("code")
-    at_the_door = code == JSONRPC_HTTP_REFUSAL
-    fallback = _by_status(http_status) if at_the_door else _find("jsonrpc_code", code)
+    goes_by_status = code == JSONRPC_HTTP_REFUSAL
+    fallback = _by_status(http_status) if goes_by_status else _find("jsonrpc_code", code)
     return _rebuild(fallback, str(error.get("message") or f"error {code}"), error.get("data"))
 
 
@@ -282,7 +283,7 @@ def from_grpc(code_name: str, message: str, status_details: bytes | None) -> A2A
 
 
 def _by_status(http_status: int) -> type[A2AError] | None:
-    # Statuses that several errors share say too little, and a proxy's 502 or 504 is an outage.
+    # A status that several errors share means the most general. A proxy's 502 or 504 is an outage.
     shared = {400: InvalidArgument, 404: MethodNotFound, 500: Internal}
     shared |= {405: MethodNotFound, 431: TooLarge}
     status = 503 if http_status in (502, 504) else http_status

@@ -137,7 +137,7 @@ def write_request(method: Method, request: ProtoMessage) -> tuple[str, Json]:
     if "message" in params:
         _write_message(params["message"])
         options = params.setdefault("configuration", {})
-        # Both are spelled out: servers differ on the default of one, and older ones need the other.
+        # Servers differ on the default of `blocking`, and older ones require the output modes.
         options["blocking"] = not options.pop("returnImmediately", False)
         options.setdefault("acceptedOutputModes", [])
         if "taskPushNotificationConfig" in options:

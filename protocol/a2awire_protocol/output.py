@@ -62,14 +62,16 @@ def last_reply(messages: Sequence[Message]) -> list[Part]:
     said = [(m.message_id, parts) for m in since if has_content(parts := said_in(m))][::-1]
     if not said:
         return []
-    # Progress notes come before an answer too, but no note is cut at a space as tokens are.
+    # Earlier messages may be progress notes or tokens. Only tokens begin or end with a space.
     texts = [text_of(parts) for _, parts in said]
-    cut = any(before.endswith(" ") or after.startswith(" ") for before, after in pairwise(texts))
+    are_tokens = any(
+        before.endswith(" ") or after.startswith(" ") for before, after in pairwise(texts)
+    )
     lengths = list(accumulate(map(len, reversed(texts[:-1]))))
     if len(texts[-1]) in lengths[1:] and "".join(texts[:-1]).endswith(texts[-1]):
         return said[-1][1]  # it repeats the tokens before it, as a whole
     last_id = said[-1][0]
-    pieces = [parts for id, parts in said[:-1] if cut or (id and id == last_id)]
+    pieces = [parts for id, parts in said[:-1] if are_tokens or (id and id == last_id)]
     return [part for parts in (*pieces, said[-1][1]) for part in parts]
 
 

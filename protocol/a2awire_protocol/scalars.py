@@ -75,7 +75,7 @@ def _read_double(value: Any) -> float:
     if value in NOT_FINITE:
         return float(value)
     is_number = _NUMBER.fullmatch(value) if isinstance(value, str) else type(value) in (int, float)
-    # By way of text, where a huge integer becomes infinite and does not raise.
+    # Converted through `str`, so that a huge integer becomes infinite and does not raise.
     if not is_number or not math.isfinite(number := float(str(value))):
         raise Fault("must be a number that a double can hold")
     return number

@@ -105,14 +105,16 @@ def verify_card(document: Any, keys: Iterable[Key]) -> AgentCard:
         raise BadSignature("the agent card has no canonical form") from None
     for form in forms:
         payload = _encode(form)
-        if any(_holds(s, payload, key) for s in card.signatures[:_MAX_SIGNATURES] for key in keys):
+        if any(
+            _verifies(s, payload, key) for s in card.signatures[:_MAX_SIGNATURES] for key in keys
+        ):
             covered = cards.read_card(json.loads(form, parse_int=float))
             covered.signatures.extend(card.signatures)
             return covered
     raise BadSignature("the agent card was altered, or signed by none of the trusted keys")
 
 
-def _holds(signature: AgentCardSignature, payload: str, key: Key) -> bool:
+def _verifies(signature: AgentCardSignature, payload: str, key: Key) -> bool:
     # joserfc's own entry points refuse payloads over 128 KB, which a card of many skills passes.
     try:
         header = json.loads(_decode(signature.protected))

@@ -8,6 +8,7 @@ import pytest
 
 from a2awire_cli.main import run
 from tests.cli.agents import puppet
+from tests.client.scripted import Scripted, listener
 
 
 class Outcome(NamedTuple):
@@ -77,8 +78,6 @@ async def server(aim):
 @pytest.fixture
 async def scripted(monkeypatch):
     """An agent that plays back a script, for what our server never does."""
-    from tests.client.scripted import Scripted, listener
-
     agent = await Scripted(listener()).start()
     monkeypatch.setenv("A2ACLI_AGENT_CARD", agent.url)
     yield agent

@@ -1,4 +1,5 @@
 import json
+import socket
 from pathlib import Path
 
 import pytest
@@ -41,7 +42,7 @@ async def test_a_bad_card(cli, content, cause):
 
 async def test_no_card_and_no_agent_exit_with_3(cli, scripted):
     scripted.on("/down" + script.CARD, script.respond(500))
-    with script.socket.socket() as deaf:  # bound, so that the port is ours, but not listening
+    with socket.socket() as deaf:  # bound, so that the port is ours, but not listening
         deaf.bind(("127.0.0.1", 0))
         for reference, code, cause in [
             ("missing.json", "CARD_NOT_FOUND", "No such file"),

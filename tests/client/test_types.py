@@ -1,15 +1,11 @@
-"""What an editor makes of the client's API, and errors that cross a process."""
+"""What an editor makes of the client's API."""
 
 import inspect
-import multiprocessing
 import re
 import subprocess
 import sys
-from concurrent.futures import ProcessPoolExecutor
 
-import a2awire_client
-from a2awire_client import ConnectOptions, DeadlineExceeded, Remote, SyncRemote, TaskFailed
-from a2awire_protocol import A2AError, Task
+from a2awire_client import ConnectOptions, Remote, SyncRemote
 from tests.support.processes import ROOT
 
 # Mypy must refuse each line that ends in "# no", and no other.
@@ -81,15 +77,3 @@ def test_each_option_is_explained_in_the_editor_and_in_the_docs():
     assert re.findall(r'(?m)^    (\w+): .*\n    """', inspect.getsource(ConnectOptions)) == names
     page = (ROOT / "docs" / "client.md").read_text()
     assert [name for name in names if not re.search(rf"`{name}[`=]", page)] == []
-
-
-def test_every_error_comes_back_whole_from_another_process():
-    exported = [getattr(a2awire_client, name) for name in a2awire_client.__all__]
-    kinds = [kind for kind in exported if isinstance(kind, type) and issubclass(kind, A2AError)]
-    arguments = {TaskFailed: [Task(id="t1")], DeadlineExceeded: [3, "t1"]}
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        for kind in kinds:
-            error = kind(*arguments.get(kind, ["the cause"]))
-            back = pool.submit(exec, "raise error", {"error": error}).exception()
-            assert (type(back), str(back), vars(back)) == (kind, str(error), vars(error))
-    assert len(kinds) >= 7

@@ -131,7 +131,8 @@ async def test_however_the_parent_ends_its_children_are_canceled(served, child, 
         if how == "time-out":
             assert isinstance(loose.exception(), TimeoutError)
             await turn.wait_for("never")
-        assert how == "return"
+        if how == "fail":
+            raise RuntimeError("a bug in the parent")
 
     remote = await served(parent, store=store)
     task_id = await started(remote, "go")

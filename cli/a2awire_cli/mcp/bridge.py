@@ -3,29 +3,20 @@
 import itertools
 from importlib.metadata import version
 from pathlib import Path
-from time import monotonic
 from typing import Any, Self
 
 from mcp import MCPError, types
-from mcp.server.context import ServerRequestContext
 from mcp.server.lowlevel import Server
-from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
-from a2awire_cli.downloads import whole_files
 from a2awire_cli.mcp import files, schemas
-from a2awire_client import Remote, Result, TaskFailed, Update
+from a2awire_cli.mcp.tool_call import Context, Outcome, ToolCall, text_block
+from a2awire_client import Remote
 from a2awire_client.tools import (
     AgentTool,
     MovedOn,
-    output_in_words,
-    question_id_of,
-    question_in_words,
 )
-from a2awire_protocol import A2AError, Content, InvalidArgument, lifecycle, state_name
-from a2awire_protocol.form_fields import VALUE, Schema
-
-Context = ServerRequestContext[Any]
-Outcome = types.CallToolResult | types.InputRequiredResult
+from a2awire_protocol import A2AError, Content, InvalidArgument, state_name
+from a2awire_protocol.form_fields import Schema
 
 _TASK_ID = {"task_id": "The id that came with the task."}
 # The tools that are no agent: what each does, and its arguments besides `agent`.
@@ -45,11 +36,13 @@ _PLAIN_INPUT: Schema = {
     },
     "required": ["message"],
 }
-_PROGRESS_EVERY = 1.0  # seconds, for mere output
 
 
 class Bridge:
-    """Leaving it waits until the tasks of calls that were cut off have been canceled."""
+    """Offers agents as the tools of the MCP server `server`.
+
+    Use it with `async with`, whose end waits for the cancels of calls that were cut off.
+    """
 
     def __init__(self, remotes: list[Remote], files_from: Path | None) -> None:
         self._files_from = files_from
@@ -104,22 +97,19 @@ class Bridge:
             agent = self._agents.get(params.name)
             if not (agent and agent.input_schema):  # a typed agent checks its own input
                 _check_texts(given, self._tools[params.name].input_schema)
-            call = _ToolCall(
-                agent or self._agents[given["agent"]], context, is_own_tool=bool(agent)
-            )
+            call = ToolCall(agent or self._agents[given["agent"]], context, is_own_tool=bool(agent))
             try:
                 return await self._dispatch(call, params, given)
             except MovedOn as moved:
                 return call.present(await call.agent.wait(moved.task_id), note=str(moved))
         except A2AError as error:
-            task_id = error.metadata.get("taskId")
-            words = f"{type(error).__name__}: {error}" + (
-                f" (task_id {task_id})" if task_id else ""
-            )
-            return types.CallToolResult(content=[_text(words)], is_error=True)
+            words = f"{type(error).__name__}: {error}"
+            if task_id := error.metadata.get("taskId"):
+                words += f" (task_id {task_id})"
+            return types.CallToolResult(content=[text_block(words)], is_error=True)
 
     async def _dispatch(
-        self, call: "_ToolCall", params: types.CallToolRequestParams, given: dict[str, Any]
+        self, call: ToolCall, params: types.CallToolRequestParams, given: dict[str, Any]
     ) -> Outcome:
         agent = call.agent
         if params.request_state:  # the host has shown a question, and repeats its call
@@ -133,7 +123,7 @@ class Bridge:
                 result = await agent.wait(given["task_id"])
             case "cancel_task":
                 state = state_name((await agent.remote.cancel(given["task_id"])).status.state)
-                return types.CallToolResult(content=[_text(f"The task is {state}.")])
+                return types.CallToolResult(content=[text_block(f"The task is {state}.")])
             case _:
                 context_id = None if agent.input_schema else given.get("context_id")
                 content = self._content(agent, dict(given))
@@ -150,104 +140,13 @@ class Bridge:
         return [given, *attached]
 
 
-class _ToolCall:
-    """One call of a tool: its progress, its questions and its result."""
-
-    def __init__(self, agent: AgentTool, context: Context, is_own_tool: bool) -> None:
-        self.agent, self._context = agent, context
-        self._result_schema = agent.result_schema if is_own_tool else None
-        self._steps, self._reported_at, self._characters = 0, 0.0, 0
-
-    async def conclude(self, result: Result) -> Outcome:
-        """Puts a question to the user if the host can, and else gives the result as it is."""
-        capabilities = self._context.session.client_capabilities
-        offer = capabilities and capabilities.elicitation
-        # A host that names no mode has forms. A sign-in is none, since MCP bars secrets in them.
-        has_forms = offer and (offer.form is not None or offer.url is None)
-        if not (has_forms and result.task and result.state == lifecycle.INPUT_REQUIRED):
-            return self.present(result)
-        question = f"{self.agent.remote.card.name} asks: {result.question}"
-        form = schemas.requested_schema(result.form)
-        if self._context.protocol_version in MODERN_PROTOCOL_VERSIONS:
-            asking = types.ElicitRequestFormParams(message=question, requested_schema=form)
-            return types.InputRequiredResult(
-                input_requests={schemas.ANSWER: types.ElicitRequest(params=asking)},
-                request_state=question_id_of(result.task),
-            )
-        try:
-            reply = await self._context.session.elicit_form(
-                question, form, self._context.request_id
-            )
-        except MCPError:
-            return self.present(result)  # the host could not show it after all
-        return await self.go_on(result, reply)
-
-    async def go_on(self, asked: Result, reply: object) -> Outcome:
-        assert asked.task
-        if not isinstance(reply, types.ElicitResult) or reply.action == "cancel":
-            return self.present(asked, note="The user closed this question without an answer.")
-        if reply.action == "decline":
-            await self.agent.remote.cancel(asked.task.id)
-            words = "The user declined to answer, and the task is canceled."
-            return types.CallToolResult(content=[_text(words)], is_error=True)
-        answer = schemas.answer_of(asked.form, reply.content or {})
-        question_id = question_id_of(asked.task)
-        return await self.conclude(
-            await self.agent.answer(question_id, answer, watcher=self.report)
-        )
-
-    def present(self, result: Result, note: str = "") -> types.CallToolResult:
-        try:
-            words = [note, output_in_words(result)]
-        except TaskFailed as failure:
-            return types.CallToolResult(content=_texts(note, str(failure)), is_error=True)
-        content = [*_texts(*words), *map(files.content_of, whole_files(result.files))]
-        content += _texts(self._next_step(result))
-        structured = (
-            result.data[-1] if result.state == lifecycle.COMPLETED and result.data else None
-        )
-        if not isinstance(structured, dict | None):
-            structured = {VALUE: structured}
-        # A host refuses any result but an error that lacks the value which its tool has promised.
-        is_error = self._result_schema is not None and structured is None
-        return types.CallToolResult(
-            content=content, structured_content=structured, is_error=is_error
-        )
-
-    def _next_step(self, result: Result) -> str:
-        task, agent = result.task, f'agent="{self.agent.name}"'
-        if task is None or result.state == lifecycle.COMPLETED:
-            context_id = task.context_id if task else result.message and result.message.context_id
-            goes_on = context_id and not self.agent.input_schema
-            return f'To go on with this conversation: context_id="{context_id}"' if goes_on else ""
-        wait = f'call wait_for_task with {agent} and task_id="{task.id}"'
-        if result.state not in lifecycle.PAUSED:
-            return f"The agent is still working. For its result, {wait}."
-        answer = f'call answer_question with {agent} and question_id="{question_id_of(task)}"'
-        signed_in = f" After a sign-in elsewhere, {wait}." * (
-            result.state == lifecycle.AUTH_REQUIRED
-        )
-        return f'{question_in_words(result)}\nTo answer, {answer}.{signed_in} (task_id="{task.id}")'
-
-    async def report(self, update: Update) -> None:
-        self._characters += len(update.text)
-        if update.state not in lifecycle.RUNNING:
-            return
-        if update.note or monotonic() - self._reported_at >= _PROGRESS_EVERY:
-            self._steps, self._reported_at = self._steps + 1, monotonic()
-            written = f"{self._characters} characters so far" if self._characters else ""
-            words = update.note or written or state_name(update.state)
-            await self._context.session.report_progress(self._steps, message=words)
-
-
 def _takes_files(agent: AgentTool) -> bool:
     """Whether the tool has the argument `files`. A typed agent may have its own of that name."""
     if not agent.input_schema:
         return True
     modes = set(agent.remote.card.default_input_modes) - {"text/plain", "application/json"}
-    return bool(modes) and "files" not in schemas.as_object(agent.input_schema).get(
-        "properties", ()
-    )
+    own_arguments = schemas.as_object(agent.input_schema).get("properties", ())
+    return bool(modes) and "files" not in own_arguments
 
 
 def _check_texts(given: dict[str, Any], schema: Schema) -> None:
@@ -260,11 +159,3 @@ def _check_texts(given: dict[str, Any], schema: Schema) -> None:
             raise InvalidArgument.at(name, "must be given, as text")
         if value not in about.get("enum", [value]):
             raise InvalidArgument.at(name, "must be one of " + ", ".join(about["enum"]))
-
-
-def _text(words: str) -> types.TextContent:
-    return types.TextContent(type="text", text=words)
-
-
-def _texts(*words: str) -> list[types.ContentBlock]:
-    return [_text(each) for each in words if each]

@@ -8,7 +8,7 @@ from opentelemetry import context, propagate, trace
 from a2awire_client import Result
 from a2awire_protocol import Message, names
 from a2awire_server.authoring.endings import Failed
-from a2awire_server.delegation.contact import Contact, Over
+from a2awire_server.delegation.contact import Contact, Ended
 from a2awire_server.delegation.following import Follower
 from a2awire_server.delegation.mirror import Mirror
 from a2awire_server.delegation.relaying import Relay
@@ -20,7 +20,7 @@ from a2awire_server.stores.model import Outcome
 
 
 class Child:
-    """It is started, followed while its questions are relayed, and canceled if it is unwanted."""
+    """Starts a child, follows it, relays its questions, and cancels it once nobody waits for it."""
 
     def __init__(
         self, calls: Calls, name: str, target: str, message: Message, mirror: bool
@@ -42,9 +42,9 @@ class Child:
                 if contact.key not in calls.ledger.ended:
                     await calls.before_new()
                     contact.deadline = calls.begin(contact.key, timeout)
-                    await self._see_through()
+                    await self._run_to_end()
             finally:
-                self._let_go()
+                self._stop_following()
             await calls.hand_out(outcome := calls.ledger.ended[contact.key])
         finally:
             context.detach(traced)
@@ -53,12 +53,13 @@ class Child:
         return result_of(contact.name, outcome)
 
     def _trace(self) -> context.Context:
-        """Also a server that collects no traces passes its caller's on."""
+        """The trace for the child: ours, or the caller's if this server collects none."""
         if trace.get_current_span().get_span_context().is_valid:
             return context.get_current()
         return propagate.extract(self._calls.run.call.headers)
 
     def _depth(self) -> int:
+        """How many delegations lie between the first caller and this child."""
         first = self._calls.attempt.live.fold.task.history[0]
         given = first.metadata.fields.get(names.DELEGATION_DEPTH)
         limit = self._calls.parts.settings.max_delegation_depth
@@ -80,29 +81,30 @@ class Child:
                 "Agents may be calling one another without end."
             )
 
-    async def _see_through(self) -> None:
+    async def _run_to_end(self) -> None:
         try:
             task_id = await self._starter.start()
             self._follower = Follower(self._contact, task_id, self._mirror)
             await self._follower.first_look()
-            await Relay(self._contact, self._follower).until_over()
-        except Over as over:
+            await Relay(self._contact, self._follower).until_ended()
+        except Ended as ended:
             self._calls.check()
-            self._contact.end(over.outcome)
+            self._contact.end(ended.outcome)
 
-    def _let_go(self) -> None:
+    def _stop_following(self) -> None:
         if self._follower:
             self._follower.work.cancel()
         if self._contact.is_connected or self._contact.record:
-            is_wanted = self._calls.run.stop_reason is not None
-            self._calls.parts.capacity.background(self._hang_up(is_wanted))
+            # A run that is being stopped leaves its child to the rerun, or to the task's clean-up.
+            keeps_child = self._calls.run.stop_reason is not None
+            self._calls.parts.capacity.background(self._hang_up(keeps_child))
 
-    async def _hang_up(self, is_wanted: bool) -> None:
-        """A child that is still open and not wanted has timed out, or has lost a race."""
+    async def _hang_up(self, keeps_child: bool) -> None:
+        """Disconnects, and cancels a child that has timed out or whose branch was canceled."""
         busy = [self._starter.sending, self._follower.work if self._follower else None]
         await asyncio.gather(*filter(None, busy), return_exceptions=True)
         await self._contact.hang_up()
-        if not is_wanted and self._calls.is_writable:
+        if not keeps_child and self._calls.is_writable:
             await self._cancel()
 
     async def _cancel(self) -> None:

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from a2awire_client import CardNotFound, Remote
 from a2awire_protocol import A2AError
-from a2awire_server.delegation.reach import connected, will_pass
+from a2awire_server.delegation.reach import connected, is_out_of_reach
 from a2awire_server.engine.calls import Calls
 from a2awire_server.engine.records import Record, key_of
 
@@ -20,15 +20,18 @@ T = TypeVar("T")
 _SOONEST_RETRY_SECONDS, _LATEST_RETRY_SECONDS = 0.1, 60
 
 
-class Over(Exception):
-    """The delegation has its outcome, which these are the members of."""
+class Ended(Exception):
+    """Ends a delegation. The keywords become the members of its "end" record."""
 
     def __init__(self, **outcome: Any) -> None:
         self.outcome = outcome
 
 
 class Contact:
-    """It connects on first use, since a rerun that has the child's result needs no connection."""
+    """The records of one child, and the connection to it.
+
+    It connects on first use, since a rerun that has the child's result needs no connection.
+    """
 
     def __init__(self, calls: Calls, name: str, target: str) -> None:
         self.calls = calls
@@ -61,7 +64,7 @@ class Contact:
             self.write(closed=True)
 
     def id_for(self, purpose: str) -> str:
-        """The same in every rerun. The line break keeps it apart from every `turn.key`."""
+        """An id that is the same in every rerun. Its line break sets it apart from `turn.key`."""
         return key_of(self.calls.attempt.live.id, self.calls.turn, f"{self.name}\n{purpose}")
 
     async def connect(self) -> Remote:
@@ -80,7 +83,7 @@ class Contact:
         waited = self.calls.parts.now() - self.calls.ledger.begun[self.key]["at"]
         return float(min(max(waited / 10, _SOONEST_RETRY_SECONDS), _LATEST_RETRY_SECONDS))
 
-    async def persistently(self, call: Callable[[], Awaitable[T]]) -> T:
+    async def until_reached(self, call: Callable[[], Awaitable[T]]) -> T:
         """Makes a call from the function's branch, and again while the child is out of reach."""
         calls, deadline = self.calls, self.deadline
         while deadline is None or calls.parts.now() < deadline:
@@ -90,9 +93,10 @@ class Contact:
             except (A2AError, OSError) as error:
                 if limit.expired():
                     break
+                # If nothing was ever sent there, a missing card is a wrong URL and not a deploy.
                 is_typo = isinstance(error, CardNotFound) and not self.record
-                if is_typo or not will_pass(error):
-                    raise Over(error=str(error)) from None
+                if is_typo or not is_out_of_reach(error):
+                    raise Ended(error=str(error)) from None
                 retry_at = calls.parts.now() + self.retry_pause(error)
             await calls.wait(self.key, min(retry_at, deadline or retry_at))
-        raise Over(timeout=True)
+        raise Ended(timeout=True)

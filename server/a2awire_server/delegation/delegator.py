@@ -20,7 +20,7 @@ from a2awire_protocol import (
 from a2awire_protocol.lifecycle import PAUSED, TERMINAL
 from a2awire_server.authoring.agent import Agent
 from a2awire_server.delegation.child import Child
-from a2awire_server.delegation.reach import connected, find_unacknowledged, is_at, will_pass
+from a2awire_server.delegation.reach import connected, find_unacknowledged, is_at, is_out_of_reach
 from a2awire_server.engine.calls import Calls
 from a2awire_server.engine.records import Record
 
@@ -56,6 +56,7 @@ class ClientDelegator:
             yield remote
 
     async def has_news(self, agent: Agent, watched: list[Record]) -> bool:
+        """Whether a parent that was put away should be rerun, as one of its children has moved."""
         return any(await asyncio.gather(*(self._has_news(agent, child) for child in watched)))
 
     async def _has_news(self, agent: Agent, child: Record) -> bool:
@@ -63,12 +64,13 @@ class ClientDelegator:
             async with self._briefly_connected(agent, child) as remote:
                 status = (await remote.get(child["task"], history_length=0)).status
         except Exception as error:
-            return not will_pass(error)  # the function will meet the same error, and raise it
+            return not is_out_of_reach(error)  # the function will meet the same error, and raise it
         if status.state in PAUSED:
             return not is_at(status, child["pause"])
         return status.state in TERMINAL or bool(child["asking"])
 
     async def cancel(self, agent: Agent, children: list[Record]) -> bool:
+        """Whether that is settled for all of them. If not, the caller tries again later."""
         return all(await asyncio.gather(*(self._cancel(agent, child) for child in children)))
 
     async def _cancel(self, agent: Agent, child: Record) -> bool:
@@ -86,7 +88,7 @@ class ClientDelegator:
                 with suppress(TaskNotCancelable, TaskNotFound):
                     await remote.cancel(task_id)
         except Exception as error:
-            if not will_pass(error):
+            if not is_out_of_reach(error):
                 why = error.message if isinstance(error, A2AError) else type(error).__name__
                 log.error("%s could not be canceled: %s", child["key"], why)
             # Any other failure, such as a credential that has expired, may be mended in time.

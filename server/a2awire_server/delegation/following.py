@@ -10,9 +10,9 @@ from contextlib import aclosing, suppress
 from a2awire_client import Result
 from a2awire_protocol import A2AError, TaskNotFound, TaskStatus
 from a2awire_protocol.lifecycle import PAUSED, TERMINAL
-from a2awire_server.delegation.contact import Contact, Over
+from a2awire_server.delegation.contact import Contact, Ended
 from a2awire_server.delegation.mirror import Mirror
-from a2awire_server.delegation.reach import is_at, mark_of, will_pass
+from a2awire_server.delegation.reach import is_at, is_out_of_reach, mark_of
 from a2awire_server.delegation.results import outcome_of
 from a2awire_server.engine.records import Record
 
@@ -20,7 +20,7 @@ _FIRST_LOOK_SECONDS = 10
 
 
 class Follower:
-    """It wakes the wait of `awaited_key` when the child pauses, goes on or ends."""
+    """Subscribes to a child, and wakes the wait `awaited_key` if it pauses, goes on or ends."""
 
     def __init__(self, contact: Contact, task_id: str, mirror: Mirror | None) -> None:
         self.task_id = task_id
@@ -30,7 +30,7 @@ class Follower:
         self._status: TaskStatus | None = None  # as it was last seen
         self._heard = asyncio.Event()  # the child has been seen, or could not be
         self.work = asyncio.create_task(self._follow())
-        self.work.add_done_callback(self._tell)
+        self.work.add_done_callback(self._wake_parent)
 
     async def _follow(self) -> Result:
         while True:
@@ -44,7 +44,7 @@ class Follower:
                         self._note(update.task.status)
                 return update.result
             except (A2AError, OSError) as error:
-                if not will_pass(error):
+                if not is_out_of_reach(error):
                     raise
                 self._heard.set()
                 await asyncio.sleep(self._contact.retry_pause(error))
@@ -55,15 +55,15 @@ class Follower:
             (was_paused or status.state in PAUSED) and status != self._status
         ):
             self._status = copy.copy(status)
-            if status.state not in TERMINAL:  # or this is about to end, with the result
-                self._tell()
+            if status.state not in TERMINAL:  # at the end, `work`'s callback wakes it
+                self._wake_parent()
 
-    def _tell(self, _: object = None) -> None:
+    def _wake_parent(self, _: object = None) -> None:
         self._heard.set()
         self._contact.calls.idling.wake(self.awaited_key)
 
     async def first_look(self) -> None:
-        """A rerun may be for news of the child, so it must hear that before it can be put away."""
+        """Waits to hear from the child, or a rerun could be put away again without its news."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_FIRST_LOOK_SECONDS):
                 await self._heard.wait()
@@ -79,7 +79,10 @@ class Follower:
         return {"target": target, "task": self.task_id, "pause": pause, "asking": asking}
 
     async def next_pause(self, answered: str) -> TaskStatus:
-        """Raises Over if the child ends first. Some agents show an answered question once more."""
+        """The next pause but the one marked `answered`, which some agents show once more.
+
+        Raises Ended if the child ends first, or the time runs out.
+        """
         contact, in_time = self._contact, True
         self.awaited_key, watch = contact.key, self.watch(answered, asking=False)
         while not self.work.done():
@@ -87,10 +90,10 @@ class Follower:
             if status and status.state in PAUSED and not is_at(status, answered):
                 return status
             if not in_time:
-                raise Over(timeout=True)
+                raise Ended(timeout=True)
             pinned = self._mirror is not None
             in_time = await contact.calls.wait(contact.key, contact.deadline, watch, pinned)
         try:
-            raise Over(**outcome_of(self.work.result()))
+            raise Ended(**outcome_of(self.work.result()))
         except A2AError as error:
-            raise Over(error=str(error), closed=isinstance(error, TaskNotFound)) from None
+            raise Ended(error=str(error), closed=isinstance(error, TaskNotFound)) from None

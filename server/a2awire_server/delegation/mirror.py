@@ -13,7 +13,7 @@ _LONGEST_ID = 128
 
 
 class Mirror:
-    """A snapshot is held against the parent's copy, so joining a child again doubles nothing."""
+    """Adds to the parent only what its copy lacks, so joining a child again doubles nothing."""
 
     def __init__(self, calls: Calls, key: str) -> None:
         self._calls = calls

@@ -21,7 +21,7 @@ async def connected(agent: Agent, target: str) -> AsyncIterator[Remote]:
         yield remote
 
 
-def will_pass(error: BaseException) -> bool:
+def is_out_of_reach(error: BaseException) -> bool:
     """Whether a child that is known to exist is only out of reach, as during its deploy."""
     return isinstance(error, Unavailable | TooMany | DeadlineExceeded | CardNotFound | OSError)
 

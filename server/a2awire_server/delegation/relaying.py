@@ -6,14 +6,14 @@ from typing import NoReturn
 from a2awire_client import Result
 from a2awire_protocol import A2AError, Message, Part, Task, TaskStatus, UnsupportedOperation
 from a2awire_server.authoring.messages import agent_message
-from a2awire_server.delegation.contact import Contact, Over
+from a2awire_server.delegation.contact import Contact, Ended
 from a2awire_server.delegation.following import Follower
-from a2awire_server.delegation.reach import mark_of, will_pass
+from a2awire_server.delegation.reach import is_out_of_reach, mark_of
 from a2awire_server.engine.records import pack, unpack
 
 
 class Relay:
-    """The child's Nth question has three outcomes, in this order.
+    """Relays one child's questions. For the Nth, it records three outcomes in this order.
 
     "asked:N:NAME" is the child's status, "question:N:NAME" is our caller's answer, and
     "relayed:N:NAME" says that the child has that answer, or has refused it.
@@ -24,7 +24,7 @@ class Relay:
         self._calls = contact.calls
         self._follower = follower
 
-    async def until_over(self) -> NoReturn:
+    async def until_ended(self) -> NoReturn:
         calls, ended, name = self._calls, self._calls.ledger.ended, self._contact.name
         answered, complaint, numbers = "", "", itertools.count()
         while True:
@@ -62,11 +62,11 @@ class Relay:
                 return None
             await calls.hand_out(outcome)
         if "timeout" in outcome:
-            raise Over(timeout=True)
+            raise Ended(timeout=True)
         return calls.attempt.live.message(outcome["message"])
 
     async def _pass_on(self, number: int, status: TaskStatus, answer: Message) -> str:
-        """Gives the child's refusal, if there is one."""
+        """Sends the answer to the child. Gives the words of its refusal, if there is one."""
         contact, context_id = self._contact, status.message.context_id
         asked = Result(Task(id=self._follower.task_id, status=status, context_id=context_id))
 
@@ -77,10 +77,10 @@ class Relay:
             except UnsupportedOperation:
                 pass  # it has moved on, perhaps because an earlier run sent this answer
             except A2AError as error:
-                if will_pass(error):
+                if is_out_of_reach(error):
                     raise
                 return f"That answer was refused: {error.message}"
             return ""
 
-        # An earlier run may have passed it on in time, and the child ended, before the deadline.
-        return "" if self._follower.work.done() else await contact.persistently(send)
+        # If the child has ended, an earlier run may have sent this in time: that is no time-out.
+        return "" if self._follower.work.done() else await contact.until_reached(send)

@@ -7,23 +7,24 @@ from a2awire_client import Remote, Result, Unreachable
 from a2awire_protocol import A2AError, Internal, InvalidAgentResponse, Message, TooMany, names
 from a2awire_protocol.cards import repeat_window
 from a2awire_protocol.lifecycle import TERMINAL
-from a2awire_server.delegation.contact import Contact, Over
+from a2awire_server.delegation.contact import Contact, Ended
 from a2awire_server.delegation.mirror import Mirror
-from a2awire_server.delegation.reach import find_unacknowledged, will_pass
+from a2awire_server.delegation.reach import find_unacknowledged, is_out_of_reach
 from a2awire_server.delegation.results import outcome_of
 from a2awire_server.engine.records import Record
 from a2awire_server.stores.model import Outcome
 
-_UNKNOWN = (
+_MAY_HAVE_ARRIVED = (
     "there is no knowing whether its send arrived, and that agent cannot tell a repeat, so it was "
     "not sent again"
 )
 
 
 class Starter:
-    """A record is stored before each send, and another when the child's task is known.
+    """Sends the child its message, or finds the task that an earlier run's send started.
 
-    If the agent can tell a repeat, the first has a `context`, by which the task can be found.
+    A record is stored before each send, and another when the child's task is known. If the agent
+    can tell a repeat, the first has a `context`, by which the task can be found.
     """
 
     def __init__(
@@ -37,11 +38,11 @@ class Starter:
         self.sending: asyncio.Task[object] | None = None  # it outlasts a branch that is canceled
 
     async def start(self) -> str:
-        """Gives the id of the child's task. Raises Over if there is none to follow."""
+        """Gives the id of the child's task. Raises Ended if there is none to follow."""
         record = self._contact.record
         if record and "task" in record:
             return str(record["task"])
-        return await self._contact.persistently(self._find_or_send)
+        return await self._contact.until_reached(self._find_or_send)
 
     async def _find_or_send(self) -> str:
         remote, earlier = await self._contact.connect(), self._contact.record
@@ -51,7 +52,7 @@ class Starter:
                 self._contact.write(task=found.id)
                 return found.id
             if "context" not in earlier or time.time() > earlier["sent"] + window:
-                raise Over(error=_UNKNOWN)
+                raise Ended(error=_MAY_HAVE_ARRIVED)
         self._calls.check()
         sending = self._send(remote, earlier, bool(window))
         # A send that cannot be repeated must not be cut off, or no one would know if it arrived.
@@ -78,10 +79,10 @@ class Starter:
             is_unsent = _shows_that_nothing_ran(error) and not earlier
             if is_unsent and self._calls.is_writable:
                 contact.write(unsent=True)
-            if not will_pass(error):
-                raise Over(error=str(error), closed=is_unsent) from None
+            if not is_out_of_reach(error):
+                raise Ended(error=str(error), closed=is_unsent) from None
             if not (is_unsent or repeatable):
-                raise Over(error=f"{_UNKNOWN}: {error}") from None
+                raise Ended(error=f"{_MAY_HAVE_ARRIVED}: {error}") from None
             raise
         return await self._join(result, record)
 
@@ -95,7 +96,7 @@ class Starter:
             is_late = deadline is not None and calls.parts.now() > deadline
             outcome = {"timeout": True, "closed": True} if is_late else outcome_of(result)
             self._contact.end(outcome)
-            raise Over(**outcome)
+            raise Ended(**outcome)
         is_recorded, can_be_found = calls.is_writable, "context" in record
         if is_recorded:
             self._contact.write(task=result.task.id)
@@ -112,4 +113,4 @@ class Starter:
 def _shows_that_nothing_ran(error: A2AError) -> bool:
     if isinstance(error, Internal | InvalidAgentResponse):
         return False
-    return isinstance(error, Unreachable | TooMany) or not will_pass(error)
+    return isinstance(error, Unreachable | TooMany) or not is_out_of_reach(error)
