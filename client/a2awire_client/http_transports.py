@@ -180,7 +180,7 @@ class LegacyRestTransport(RestTransport):
                 body = await self._http.read(response, self._limit)
         except ConnectionLost as error:
             raise Unreachable(error.message) from None  # since the call itself was not sent
-        # A refusal at the door says nothing of the server behind it. The next call asks again.
+        # A gateway's refusal says nothing of the server behind it. The next call asks again.
         if response.status not in (401, 429, 502, 503, 504):
             self._encodes_twice = legacy_rest.server_encodes_files_twice(json_or_none(body))
             self._knows_server = True

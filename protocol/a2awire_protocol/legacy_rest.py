@@ -63,11 +63,11 @@ def encodes_files_twice(user_agent: str) -> bool:
 def server_encodes_files_twice(refusal: Any) -> bool:
     """Whether a server encodes files twice, by its body for a task that does not exist.
 
-    The JavaScript SDK's has a JSON-RPC code, and the Python SDK's has none. Ours has the code and
-    also a `type`, and serves our own client as it does the Python SDK's.
+    The JavaScript SDK's has a JSON-RPC code, which differs between its builds, and the Python SDK's
+    has none. Ours has a code and also a `type`, and serves our client as it does the Python SDK's.
     """
-    has_code = isinstance(refusal, dict) and refusal.get("code") == errors.TaskNotFound.jsonrpc_code
-    return not has_code or "type" in refusal
+    code = refusal.get("code") if isinstance(refusal, dict) else None
+    return not (isinstance(code, int) and code < 0) or "type" in refusal
 
 
 def read_request(

@@ -67,6 +67,21 @@ def test_a_file_is_decoded_as_often_as_it_was_encoded(twice, sent, content):
 
 
 @pytest.mark.parametrize(
+    ("refusal", "twice"),
+    [
+        pytest.param({"message": "Task not found"}, True, id="a2a-sdk 0.3"),
+        pytest.param({"error": {"code": 404, "message": "Task not found"}}, True, id="a2a-sdk 1.x"),
+        pytest.param(legacy_rest.write_error(errors.TaskNotFound("no")), True, id="a2awire"),
+        pytest.param({"code": -32001, "message": "Task not found: t"}, False, id="JavaScript"),
+        pytest.param({"code": -32603, "message": "Task not found: t"}, False, id="its CommonJS"),
+        pytest.param(None, True, id="no JSON"),
+    ],
+)
+def test_a_servers_refusal_tells_how_it_encodes_files(refusal, twice):
+    assert legacy_rest.server_encodes_files_twice(refusal) == twice
+
+
+@pytest.mark.parametrize(
     ("configuration", "at_once"), [(None, False), ({}, True), ({"blocking": True}, False)]
 )
 def test_a_configuration_that_leaves_out_blocking_means_false(configuration, at_once):
