@@ -71,6 +71,9 @@ class Keywords(TypedDict, total=False):
     jwt_audience: str | Iterable[str] | None
     """A JWT must name one of these audiences."""
 
+    jwt_caller: str | Iterable[str] | None
+    """Accept only the tokens with this subject, or this verified email."""
+
     jwks_url: str | None
     """The issuer's keys, if it has no OIDC discovery document."""
 

@@ -108,6 +108,9 @@ class Settings:
         _ACCESS, None, parsers.url, "URL", "Accept bearer JWTs from this OAuth2 or OIDC issuer.")
     jwt_audience: tuple[str, ...] = _setting(
         _ACCESS, (), parsers.text, "AUDIENCE", "A JWT must name one of these audiences.")
+    jwt_caller: tuple[str, ...] = _setting(
+        _ACCESS, (), parsers.text, "NAME",
+        "Accept only the tokens with this subject, or this verified email.")
     jwks_url: str | None = _setting(
         _ACCESS, None, parsers.url, "URL",
         "The issuer's keys, if it has no OIDC discovery document.")

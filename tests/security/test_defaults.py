@@ -39,6 +39,7 @@ def test_an_exposed_server_needs_authentication_or_consent(exposure):
         ({"jwt_issuer": "https://issuer.example"}, "needs --jwt-audience"),
         (ISSUER | {"jwt_issuer": "http://issuer.example"}, "over https"),
         (ISSUER | {"jwks_url": "http://issuer.example/keys"}, "over https"),
+        (ISSUER | {"jwt_issuer": "https://accounts.google.com"}, "--jwt-caller"),
         ({"jwt_audience": "agent"}, "need --jwt-issuer"),
         ({"api_keys": KEYS, "require_scope": "read"}, "--require-scope needs"),
         ({"caller_tenant": "alice=a"}, "needs authentication"),

@@ -96,6 +96,15 @@ async def test_other_tokens_are_refused_with_the_reason(presenting):
         assert (error.reason, reason in error.message) == ("UNAUTHENTICATED", True), name
 
 
+async def test_only_the_named_callers_pass(serve, dial, issuer):
+    server = await serve(whoami, jwt_caller=["1078", EMAIL["email"]], **issuer.settings)
+    for claims in (GOOGLE_ACCOUNT, EMAIL):
+        assert await seen_by_agent(await dial(server, headers=bearer(issuer.token(**claims))))
+    for claims in ({}, EMAIL | {"email_verified": False}):
+        wire = await dial(server, headers=bearer(issuer.token(**claims)))
+        assert (await refusal(wire.send("hi"))).reason == "PERMISSION_DENIED"
+
+
 async def test_the_log_names_both_spellings_of_an_issuer(serve, knock, door, issuer, caplog):
     token = issuer.token(iss=f"{issuer.url}/")
     await refusal(

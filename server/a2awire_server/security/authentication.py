@@ -78,8 +78,10 @@ class Authenticator:
     def _refuse_unenforced(self) -> None:
         """A setting that would silently protect nothing is a mistake."""
         s = self._settings
-        if (s.jwt_audience or s.jwks_url or s.tenant_claim) and not self._tokens:
-            raise SetupError("--jwt-audience, --jwks-url and --tenant-claim need --jwt-issuer")
+        if (s.jwt_audience or s.jwt_caller or s.jwks_url or s.tenant_claim) and not self._tokens:
+            raise SetupError(
+                "--jwt-audience, --jwt-caller, --jwks-url and --tenant-claim need --jwt-issuer"
+            )
         if s.require_scope and not (self._tokens or self._function):
             raise SetupError("--require-scope needs --jwt-issuer or an authenticate function")
         if s.caller_tenant and not self.enabled:
@@ -87,11 +89,11 @@ class Authenticator:
         keyless = self._tenants.keys() - {name for name, _ in s.api_keys}
         if keyless and self._keys and not (self._tokens or self._function):
             raise SetupError(f"--caller-tenant: {min(keyless)!r} has no key in A2AWIRE_API_KEYS")
-        limits = s.client_ca or s.caller_tenant or s.tenant_claim or s.require_scope
+        limits = s.client_ca or s.caller_tenant or s.tenant_claim or s.jwt_caller or s.require_scope
         if s.allow_anonymous and limits:
             raise SetupError(
-                "--allow-anonymous would undo --client-ca, --caller-tenant, --tenant-claim and "
-                "--require-scope: a caller could simply leave its credentials out"
+                "--allow-anonymous would undo --client-ca, --caller-tenant, --tenant-claim, "
+                "--jwt-caller and --require-scope: a caller could simply leave its credentials out"
             )
         if s.exposed and not self.enabled and not s.allow_anonymous:
             raise SetupError(

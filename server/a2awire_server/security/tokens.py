@@ -12,7 +12,7 @@ import aiohttp
 from joserfc import jwk, jws, jwt
 from joserfc.errors import JoseError
 
-from a2awire_protocol import Unauthenticated, Unavailable
+from a2awire_protocol import PermissionDenied, Unauthenticated, Unavailable
 from a2awire_protocol.errors import quoted
 from a2awire_server.security.call import Caller
 from a2awire_server.security.claims import (
@@ -31,6 +31,8 @@ log = logging.getLogger("a2awire.auth")
 ALGORITHMS = [f"{family}{bits}" for family in ("RS", "PS", "ES") for bits in (256, 384, 512)]
 ALGORITHMS += ["EdDSA", "Ed25519"]
 DISCOVERY_PATH = "/.well-known/openid-configuration"
+# It signs a token for any audience that anyone's service account asks for.
+_OPEN_ISSUER = "https://accounts.google.com"
 CLOCK_SKEW = 30
 FRESH_SECONDS = 600
 # A token that no known key fits asks for a new fetch, and anyone can make one up.
@@ -45,6 +47,8 @@ class TokenVerifier:
     def __init__(self, issuer: str, settings: Settings) -> None:
         if not settings.jwt_audience:
             raise SetupError("--jwt-issuer needs --jwt-audience, or other APIs' tokens would pass")
+        if issuer == _OPEN_ISSUER and not settings.jwt_caller:
+            raise SetupError(f"anyone can get a token from {issuer}; name yours with --jwt-caller")
         try:
             _require_tls(settings.jwks_url or issuer)
         except ValueError as error:
@@ -96,6 +100,9 @@ class TokenVerifier:
         name = claims.get("sub") or claims.get("client_id")
         if not isinstance(name, str):
             raise Unauthenticated("the bearer token names no subject")
+        email = claims.get("email") if claims.get("email_verified") is True else None
+        if (named := self._settings.jwt_caller) and name not in named and email not in named:
+            raise PermissionDenied(f"--jwt-caller does not name the subject {quoted(name)}")
         claim = self._settings.tenant_claim
         tenants = strings(claims.get(claim)) if claim else None
         return Caller(name, claims, scopes_of(claims), tenants, "jwt")
