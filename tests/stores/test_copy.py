@@ -7,6 +7,7 @@ import pty
 import re
 import subprocess
 import sys
+import time
 import tracemalloc
 from pathlib import Path
 
@@ -18,6 +19,7 @@ from a2awire_server import agent
 from a2awire_server.settings import MIB, SetupError
 from a2awire_server.stores.copying.copy import LEFT_OUT, copy_store, snapshot_of
 from a2awire_server.stores.model import Post, Query, SealedConfig
+from a2awire_server.stores.sql_listing import Scope
 from tests.stores.changes import ALICE, BOB, change, chunk, new, note, put, secret
 from tests.stores.test_version_1 import old_store  # noqa: F401 (a fixture)
 from tests.support.processes import A2AWIRE
@@ -58,6 +60,7 @@ async def fill(store):
     await store.post(Post(ALICE, "a", b"{}", False, 9))
     await put(store, new("b", owner=BOB), new("c", state=COMPLETED))
     await put(store, change("b", 1, *[chunk("long")] * 40, state=COMPLETED, owner=BOB))
+    await store.add_tally(Scope(*ALICE, "c"), 0, 0, time.time_ns() // 1000)
     await store.feed(0, 2)  # in PostgreSQL, the later entries are still without their positions
 
 

@@ -242,6 +242,8 @@ async def test_a_total_costs_no_more_in_a_large_store(open_at, durable_store, ex
     oversight, everything, late = store.oversight(), list(TRANSITIONS), NOW * 2
     calls = {
         "by any time": lambda: store.page(ALICE, Query(50, since=0)),
+        "by a time": lambda: store.page(ALICE, Query(50, since=NOW + 1502)),
+        "by context": lambda: store.page(ALICE, Query(50, "c")),
         "all": lambda: oversight.find(Search(50, everything)),
         "a rare state": lambda: oversight.find(Search(50, [FAILED])),
         "a rare tenant": lambda: oversight.find(Search(50, everything, ["u"])),
@@ -274,13 +276,14 @@ async def test_a_total_costs_no_more_in_a_large_store(open_at, durable_store, ex
             await session.execute("VACUUM")
         for what, call in calls.items():
             await call()  # the catalogs' pages would count too
+            while await store.compact():
+                pass
             done.clear()
             answers[what] = await call()
             work[what].append(sum(done))
     print(work)  # for pytest -s
     assert not {what: both for what, both in work.items() if not 0 < both[1] <= 2 * both[0]}
-    assert (await store.page(ALICE, Query(50, "c")))[1] == LARGE_STORE
-    assert (await store.page(ALICE, Query(50, since=NOW + 1502)))[1] == LARGE_STORE - 1500
+    assert answers["by context"][1] == answers["by a time"][1] + 1500 == LARGE_STORE
     assert answers["by any time"][1] == answers["a caller"][1] - 1 == LARGE_STORE
     assert answers["census"][:3] == (
         {3: LARGE_STORE, 2: LARGE_STORE // 4, 4: 1},

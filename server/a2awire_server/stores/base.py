@@ -128,7 +128,7 @@ class Store(ABC):
         """Deletes some of what has expired or is past retention. True if there may be more."""
 
     async def compact(self) -> bool:
-        """Makes some finished tasks take less room, and read the same. True if there is more."""
+        """Makes some of what is stored smaller, or quicker to read. True if there is more."""
         return False
 
     @abstractmethod

@@ -27,16 +27,17 @@ def pack(records: list[bytes]) -> Iterator[tuple[int, int, bytes]]:
         for start in range(0, len(run), RECORDS_IN_A_ROW):
             packed = run[start : start + RECORDS_IN_A_ROW]
             count += len(packed)
-            yield count, kind, _join(packed)
+            yield count, kind, join(packed)
 
 
-def _join(records: list[bytes]) -> bytes:
+def join(records: list[bytes]) -> bytes:
+    """The body of one row."""
     return b"".join([len(record).to_bytes(4, "big") + record for record in records])
 
 
 def compress(records: list[bytes]) -> bytes:
     """The body of one row, in its other form."""
-    return _COMPRESSED + zlib.compress(_join(records))
+    return _COMPRESSED + zlib.compress(join(records))
 
 
 def unpack(body: bytes) -> list[bytes]:

@@ -21,6 +21,7 @@ from a2awire_server.stores.postgres_schema import migrate
 from a2awire_server.stores.postgres_url import FAILURES, PostgresUrl, describe
 from a2awire_server.stores.sql import Row, SqlStore
 from a2awire_server.stores.sql_compacting import Merged
+from a2awire_server.stores.sql_listing import Scope
 
 LIMITS = Limits()
 _FEWEST_CONNECTIONS, _FEWEST_TO_LISTEN = 2, 4
@@ -38,7 +39,8 @@ _RENEW_AFTER_COMMIT = f"""
 _PROBE = """
     DO $$ BEGIN
         LOCK a2awire_tasks, a2awire_records, a2awire_checkpoints, a2awire_inbox, a2awire_sends,
-            a2awire_webhooks, a2awire_counts, a2awire_totals, a2awire_feed IN ROW EXCLUSIVE MODE;
+            a2awire_webhooks, a2awire_counts, a2awire_totals, a2awire_tallies, a2awire_feed
+            IN ROW EXCLUSIVE MODE;
         UPDATE a2awire_feed_start SET dropped = dropped;
     END $$
 """
@@ -187,6 +189,12 @@ class PostgresStore(SqlStore):
             "SELECT a2awire_replace_rows_2($1, $2, $3, $4, $5, $6)",
             *(task_id, done, reached, *columns),
         )
+
+    async def add_tally(self, scope: Scope, oldest: int, start: int, mark: int) -> bool:
+        [(added,)] = await self.execute(
+            "SELECT a2awire_add_tally_2($1, $2, $3, $4, $5, $6)", *scope, oldest, start, mark
+        )
+        return bool(added)
 
     async def order_feed(self, limit: int) -> None:
         await self.execute("SELECT a2awire_order_feed_2($1)", limit)

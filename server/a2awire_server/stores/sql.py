@@ -6,7 +6,7 @@ from importlib import resources
 from itertools import chain
 from typing import Any, ClassVar
 
-from a2awire_server.settings import SetupError
+from a2awire_server.settings import Settings, SetupError
 from a2awire_server.stores.base import Store
 from a2awire_server.stores.model import (
     EarlierSend,
@@ -26,12 +26,11 @@ from a2awire_server.stores.oversight import Oversight
 from a2awire_server.stores.packing import RECORDS_IN_A_ROW, unpack
 from a2awire_server.stores.sql_compacting import Merged, compact
 from a2awire_server.stores.sql_deleting import Deleter
+from a2awire_server.stores.sql_listing import Lister, Scope
 from a2awire_server.stores.sql_oversight import SqlOversight
 from a2awire_server.stores.sql_terms import NO_END, as_json
 
 Row = Sequence[Any]
-
-_FEW_EXCLUDED = 100
 
 
 def pending_migrations(dialect: str, version: int, where: str) -> list[tuple[int, str]]:
@@ -46,27 +45,6 @@ def pending_migrations(dialect: str, version: int, where: str) -> list[tuple[int
     return [(n, script.read_text("utf-8")) for n, script in enumerate(scripts, 1) if n > version]
 
 
-def _total_of(query: Query, where: str, time_argument: int, index: str) -> str:
-    """A query for how many tasks match `where`. It counts them only if it must."""
-    one_by_one = f"SELECT count(*) FROM a2awire_tasks WHERE {where}"
-    if query.context_id:
-        return one_by_one
-    whose = "tenant = $1 AND caller = $2" + (f" AND state = {query.state:d}" if query.state else "")
-    everything = f"SELECT coalesce(sum(tasks), 0) FROM a2awire_counts WHERE {whose}"
-    if query.since is None:
-        return everything
-    # A time often excludes only a few tasks, or none. They are taken in the order of the index,
-    # or PostgreSQL might gather them all before it stops.
-    older = f"""
-        SELECT 1 FROM a2awire_tasks WHERE {whose} AND tenant || '' <> '/{index}'
-            AND updated < ${time_argument} ORDER BY updated DESC LIMIT {_FEW_EXCLUDED}
-    """
-    return f"""
-        SELECT CASE WHEN few < {_FEW_EXCLUDED} THEN ({everything}) - few ELSE ({one_by_one}) END
-        FROM (SELECT count(*) AS few FROM ({older}) older) excluded
-    """
-
-
 class SqlStore(Store):
     """A store in a database. Its subclasses fill in where the dialects differ."""
 
@@ -78,6 +56,10 @@ class SqlStore(Store):
     PICKED: ClassVar[str]
     # Follows a column, to test it by its index against the results of the query in its braces.
     AMONG: ClassVar[str]
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings)
+        self._lister = Lister(self)
 
     @abstractmethod
     def json_rows(self, argument: str, **columns: str) -> str:
@@ -98,6 +80,17 @@ class SqlStore(Store):
 
         `reached` is where the next step starts, or None if there is none.
         """
+
+    @abstractmethod
+    async def add_tally(self, scope: Scope, oldest: int, start: int, mark: int) -> bool:
+        """Tallies the tasks from `start`, which must be the scope's last mark, up to `mark`.
+
+        It also drops the empty tallies up to the time `oldest`. False if it did nothing.
+        """
+
+    async def scrub(self) -> bool:
+        """As `Oversight.scrub`."""
+        return True
 
     async def order_feed(self, limit: int) -> None:
         """Gives up to `limit` new entries their positions, where a commit cannot."""
@@ -150,31 +143,7 @@ class SqlStore(Store):
         return [logs.get(n) for n in range(len(ranges))]
 
     async def page(self, owner: Owner, query: Query) -> tuple[list[ListedTask], int]:
-        args: list[Any] = [*owner]
-        index = "context" if query.context_id else "state" if query.state else "time"
-        where = f"tenant = $1 AND caller = $2 AND tenant || '' <> '/{index}'"  # see the schema
-        for test, value in (
-            ("context_id =", query.context_id or None),
-            ("state =", query.state or None),
-            ("updated >=", query.since),
-        ):
-            if value is not None:
-                args.append(value)
-                where += f" AND {test} ${len(args)}"
-        count = _total_of(query, where, len(args), index)
-        if query.before:
-            args += query.before
-            where += f" AND (updated, id) < (${len(args) - 1}, ${len(args)})"
-        rows = await self.select(
-            f"""
-            SELECT total, updated, id, size FROM (SELECT ({count}) AS total) counted LEFT JOIN (
-                SELECT updated, id, size FROM a2awire_tasks WHERE {where}
-                ORDER BY updated DESC, id DESC LIMIT {query.limit:d}) page ON true
-            """,
-            *args,
-        )
-        heads = [ListedTask(*head) for _, *head in rows if head[1] is not None]
-        return sorted(heads, reverse=True), int(rows[0][0])
+        return await self._lister.page(owner, query)
 
     async def owner_of(self, task_id: str) -> Owner | None:
         rows = await self.select("SELECT tenant, caller FROM a2awire_tasks WHERE id = $1", task_id)
@@ -386,7 +355,7 @@ class SqlStore(Store):
         return await Deleter(self).prune()
 
     async def compact(self) -> bool:
-        return await compact(self)
+        return any([await compact(self), await self._lister.tally()])
 
     def oversight(self) -> Oversight:
         return SqlOversight(self)

@@ -129,6 +129,9 @@ class Deleter:
         counts = "DELETE FROM a2awire_counts WHERE tenant = $1 AND caller = $2 AND tasks = 0"
         for owner in owners:
             await store.execute(
+                "DELETE FROM a2awire_tallies WHERE tenant = $1 AND caller = $2", *owner
+            )
+            await store.execute(
                 "SELECT a2awire_drop_counts_2($1, $2)" if store.shared else counts, *owner
             )
 
@@ -149,19 +152,6 @@ class Deleter:
             rows = await store.select(
                 f"{keys} WHERE {key} < $1 ORDER BY {key} DESC LIMIT 1", lowest
             )
-
-    async def scrub(self) -> bool:
-        """SQLite leaves deleted bytes in its free space and its log, until they are rewritten."""
-        store = self._store
-        if store.shared:
-            return True
-        await store.execute("PRAGMA temp_store = FILE")  # or the new copy is made in memory
-        try:
-            await store.execute("VACUUM")
-        finally:
-            await store.execute("PRAGMA temp_store = MEMORY")
-        [(busy, _, _)] = await store.execute("PRAGMA wal_checkpoint(TRUNCATE)")
-        return not busy
 
 
 def _steps(tasks: Sequence["Row"]) -> Iterator[list[str]]:

@@ -188,7 +188,7 @@ class SqlOversight(Oversight):
         await self._deleter.erase_traces([Owner(t, caller) for t in tenants for caller in callers])
 
     async def scrub(self) -> bool:
-        return await self._deleter.scrub()
+        return await self._store.scrub()
 
 
 def _task_row(row: "Row") -> TaskRow:

@@ -1,9 +1,10 @@
 """The default store: one SQLite file, for one server."""
 
 import asyncio
+import contextlib
 import os
 import sqlite3
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
@@ -11,10 +12,22 @@ from typing import Any, TypeVar
 from a2awire_server.settings import MIB, Settings, SetupError
 from a2awire_server.stores import unstorable
 from a2awire_server.stores.base import StoreError
-from a2awire_server.stores.model import Change, Outcome, Owner, Post, RunState, SealedConfig
+from a2awire_server.stores.model import (
+    Change,
+    Log,
+    LogRange,
+    Outcome,
+    Owner,
+    Post,
+    Queue,
+    RunState,
+    SealedConfig,
+)
 from a2awire_server.stores.sql import Row, SqlStore, pending_migrations
 from a2awire_server.stores.sql_compacting import Merged
-from a2awire_server.stores.sqlite_batch import Batch
+from a2awire_server.stores.sql_listing import Scope
+from a2awire_server.stores.sqlite_batch import Batch, rows_of
+from a2awire_server.stores.sqlite_journal import Journal
 
 T = TypeVar("T")
 
@@ -45,6 +58,7 @@ class SqliteStore(SqlStore):
         self._read_thread = ThreadPoolExecutor(1, "a2awire-read")
         self._connections: list[sqlite3.Connection] = []
         self._corrupt = False
+        self._journal = Journal()
 
     async def open(self) -> None:
         if sqlite3.sqlite_version_info < _OLDEST_SQLITE:
@@ -92,7 +106,12 @@ class SqliteStore(SqlStore):
             UPDATE a2awire_sends SET claimed_until = 0 WHERE claimed_until > 0;
             """
         )
+        self._journal.recover(self._writer)
+        self._batch().empty_journal()
         self._reader = self._connect(self._path)
+
+    def _batch(self) -> Batch:
+        return Batch(self._writer, self._journal, self.settings)
 
     def _connect(self, path: Path, timeout: float = 5) -> sqlite3.Connection:
         if not path.exists():
@@ -130,6 +149,9 @@ class SqliteStore(SqlStore):
         def close_all() -> None:
             self._read_thread.shutdown()
             self._write_thread.shutdown()
+            if self._connections and self._journal.size:
+                with contextlib.suppress(sqlite3.Error):  # the next start will do it
+                    self._batch().empty_journal()
             while self._connections:
                 self._connections.pop().close()  # the lock last
 
@@ -150,11 +172,11 @@ class SqliteStore(SqlStore):
         return f"SELECT key AS n, {', '.join(picks)} FROM json_each({argument})"
 
     async def select(self, sql: str, *args: Any) -> Sequence[Row]:
-        return await self._run(self._read_thread, lambda: _rows(self._reader, sql, args))
+        return await self._run(self._read_thread, lambda: rows_of(self._reader, sql, args))
 
     async def execute(self, sql: str, *args: Any, sync: bool = True) -> Sequence[Row]:
         def write() -> Sequence[Row]:
-            return _rows(self._writer, sql, args)
+            return rows_of(self._writer, sql, args)
 
         return await (self._run(self._write_thread, write) if sync else self._unflushed(write))
 
@@ -171,7 +193,7 @@ class SqliteStore(SqlStore):
     async def replace_rows(
         self, task_id: str, done: int, reached: int | None, rows: list[Merged]
     ) -> None:
-        batch = Batch(self._writer, self.settings)
+        batch = self._batch()
         await self._unflushed(lambda: batch.replace_rows(task_id, done, reached, rows))
 
     async def probe(self) -> bool:
@@ -182,11 +204,53 @@ class SqliteStore(SqlStore):
         return True
 
     async def put_hook(self, owner: Owner, task_id: str, hook: SealedConfig) -> bool:
-        limit = self.settings.max_push_configs
-        return bool(await self.execute(_PUT_HOOK, *owner, task_id, *hook, limit))
+        def write() -> Sequence[Row]:
+            self._batch().settle([task_id])  # the journal tells no webhook of what it takes
+            limit = self.settings.max_push_configs
+            return rows_of(self._writer, _PUT_HOOK, [*owner, task_id, *hook, limit])
+
+        return bool(await self._run(self._write_thread, write))
+
+    async def _settle(self, task_ids: list[str]) -> None:
+        if any(map(self._journal.tails.__contains__, task_ids)):
+            await self._unflushed(lambda: self._batch().settle(task_ids))
+
+    async def read(
+        self, ranges: Sequence[LogRange], artifacts: bool = True, private: bool = True
+    ) -> list[Log | None]:
+        tails = [(each.task_id, self._journal.tails.get(each.task_id)) for each in ranges]
+        await self._settle([task_id for task_id, tail in tails if tail and tail.records])
+        return await super().read(ranges, artifacts, private)
+
+    async def claim(
+        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = ()
+    ) -> list[tuple[Owner, str]]:
+        claimed = await super().claim(queue, attempt, limit, spared)
+        await self._settle([task_id for _, task_id in claimed])  # which shuts out the old attempts
+        return claimed
+
+    async def compact(self) -> bool:
+        if self._journal.size or self._journal.tails:
+            await self._unflushed(self._batch().empty_journal)
+        return await super().compact()
+
+    async def add_tally(self, scope: Scope, oldest: int, start: int, mark: int) -> bool:
+        await self._unflushed(lambda: self._batch().add_tally(scope, oldest, start, mark))
+        return True
+
+    async def scrub(self) -> bool:
+        """SQLite leaves deleted bytes in its free space and its log, until they are rewritten."""
+        await self._unflushed(self._batch().empty_journal)
+        await self.execute("PRAGMA temp_store = FILE")  # or the new copy is made in memory
+        try:
+            await self.execute("VACUUM")
+        finally:
+            await self.execute("PRAGMA temp_store = MEMORY")
+        [(busy, _, _)] = await self.execute("PRAGMA wal_checkpoint(TRUNCATE)")
+        return not busy
 
     async def commit(self, changes: Sequence[Change]) -> list[Outcome]:
-        batch = Batch(self._writer, self.settings)
+        batch = self._batch()
         try:
             outcomes = await asyncio.wrap_future(self._write_thread.submit(batch.commit, changes))
         except sqlite3.Error as error:
@@ -198,7 +262,7 @@ class SqliteStore(SqlStore):
         return outcomes
 
     async def post(self, post: Post) -> tuple[Outcome, int]:
-        batch = Batch(self._writer, self.settings)
+        batch = self._batch()
         return await self._run(self._write_thread, lambda: batch.post(post))
 
 
@@ -213,8 +277,3 @@ def _fault_of(changes: Sequence[Change], error: sqlite3.Error) -> str | None:
         return unstorable.NO_ROOM
     refused = isinstance(error, sqlite3.IntegrityError | sqlite3.DataError)
     return unstorable.REFUSED if refused else None
-
-
-def _rows(connection: sqlite3.Connection, sql: str, args: Sequence[Any]) -> list[Row]:
-    # To SQLite, $1 is a name and not a position.
-    return connection.execute(sql, {str(n): arg for n, arg in enumerate(args, 1)}).fetchall()

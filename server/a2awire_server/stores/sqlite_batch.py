@@ -9,7 +9,9 @@ import time
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from itertools import chain
+from typing import Any
 
 import orjson
 
@@ -19,8 +21,12 @@ from a2awire_server.stores.model import Change, Outcome, Owner, Post, RunState
 from a2awire_server.stores.packing import ARTIFACTS, PRIVATE, pack
 from a2awire_server.stores.sql import Row
 from a2awire_server.stores.sql_compacting import Merged
+from a2awire_server.stores.sql_listing import TALLIES, Scope
+from a2awire_server.stores.sqlite_journal import Journal
 
 _ROWS_PER_STATEMENT = 48  # each number of rows is a statement of its own, to prepare and to cache
+_STORED = Outcome.STORED  # looked up once, since an enum makes that slow
+RECORD_COLUMNS = ("task_id", "last", "artifacts", "private", "body")
 
 _NEW_TASKS = """
     INSERT INTO a2awire_tasks
@@ -35,7 +41,7 @@ _UPDATE = """
 _SCHEDULE = ", attempt = column4, agent = column5, run = column6, due = column7"
 _APPENDED, _RESCHEDULED = _UPDATE % "", _UPDATE % _SCHEDULE
 _NEW_STATUSES = _UPDATE % f"{_SCHEDULE}, state = column8, updated = column9"
-_RECORDS = "INSERT INTO a2awire_records (task_id, last, artifacts, private, body) VALUES {}"
+_RECORDS = f"INSERT INTO a2awire_records ({', '.join(RECORD_COLUMNS)}) VALUES {{}}"
 _CHECKPOINTS = "INSERT OR REPLACE INTO a2awire_checkpoints VALUES {}"
 _SENDS = "INSERT OR REPLACE INTO a2awire_sends (key, task_id, expires) VALUES {}"
 _FEED = "INSERT INTO a2awire_feed (task_id, state, time) VALUES {}"
@@ -53,7 +59,7 @@ _MERGED_AWAY = "DELETE FROM a2awire_records WHERE task_id = ? AND last > ? AND l
 _MERGED = "UPDATE a2awire_records SET body = ? WHERE task_id = ? AND last = ?"
 _IN_ORDER = (
     *(_NEW_TASKS, _APPENDED, _RESCHEDULED, _NEW_STATUSES),
-    *(_RECORDS, _CHECKPOINTS, _SENDS, _FEED, _TAKEN, _HOOKS),
+    *(_RECORDS, _CHECKPOINTS, _SENDS, _FEED, _TAKEN, _HOOKS, _OWED),
 )
 
 
@@ -68,28 +74,87 @@ class _TaskRow:
     run: RunState
     posted: int
     agent: str
+    has_hooks: bool
 
 
 class Batch:
     """One transaction. It gathers the rows of each statement, and then runs each statement once."""
 
-    def __init__(self, connection: sqlite3.Connection, settings: Settings) -> None:
+    def __init__(
+        self, connection: sqlite3.Connection, journal: Journal, settings: Settings
+    ) -> None:
         self.hooks_owed = False
         self._connection = connection
+        self._journal = journal
         self._settings = settings
         self._rows: dict[str, list[Row]] = defaultdict(list)
+        self._admitted: list[tuple[Change, int]] = []  # to the journal, once this is committed
         self._now = 0.0
 
     def commit(self, changes: Sequence[Change]) -> list[Outcome]:
+        journal = self._journal
+        if journal.is_full:
+            self.empty_journal()
+        journaled = list(filter(journal.takes, changes))
+        if len(journaled) == len(changes):
+            journal.write(self._connection, journaled)
+            journal.extend(journaled)
+            return [_STORED] * len(changes)
+        outcomes = dict.fromkeys(journaled, _STORED)
+        others = [change for change in changes if change not in outcomes]
         with self._connection:
             self._begin()
-            tasks = self._tasks([change.task_id for change in changes])
-            sent = self._earlier_sends([c.send_key for c in changes if c.send_key])
-            outcomes = [self._stage(c, tasks.get(c.task_id), sent) for c in changes]
-            for statement in _IN_ORDER:
-                self._write(statement)
-            self.hooks_owed = self._write(_OWED) > 0
-        return outcomes
+            tasks = self._tasks([change.task_id for change in others])
+            self._settle(tasks)
+            sent = self._earlier_sends([c.send_key for c in others if c.send_key])
+            outcomes |= {c: self._stage(c, tasks.get(c.task_id), sent) for c in others}
+            self.hooks_owed = _OWED in self._rows
+            self._write(*_IN_ORDER)
+            if journaled:
+                journal.write(self._connection, journaled)
+        journal.extend(journaled)
+        journal.dismiss(tasks)
+        for change, seq in self._admitted:
+            journal.admit(change, seq)
+        return [outcomes[change] for change in changes]
+
+    def settle(self, task_ids: list[str]) -> None:
+        """Moves these tasks' records from the journal to the usual tables."""
+        if task_ids := [task_id for task_id in task_ids if task_id in self._journal.tails]:
+            with self._connection:
+                self._begin()
+                self._settle(self._tasks(task_ids))
+            self._journal.dismiss(task_ids)
+
+    def empty_journal(self) -> None:
+        if self._journal.size:
+            with self._connection:
+                self._begin()
+                self._settle(self._tasks(list(self._journal.tails)))
+                self._connection.execute("DELETE FROM a2awire_journal")
+        self._journal.start_again()
+
+    def _settle(self, tasks: dict[str, _TaskRow]) -> None:
+        for task_id in tasks.keys() & self._journal.tails.keys():
+            task, tail = tasks[task_id], self._journal.tails[task_id]
+            if tail.records and task.seq == tail.after:
+                task.seq = tail.seq
+                self._rows[_APPENDED].append((task_id, tail.seq, tail.size))
+                self._rows[_RECORDS] += record_rows(task_id, tail.after, tail.records)
+        self._write(_APPENDED, _RECORDS)
+
+    def add_tally(self, scope: Scope, oldest: int, start: int, mark: int) -> None:
+        with self._connection:
+            self._begin()
+            added = f"""
+                INSERT INTO a2awire_tallies SELECT $1, $2, $3, $5, state, count(*)
+                FROM {scope.tasks()} AND updated >= $4 AND updated < $5
+                    AND $4 = (SELECT coalesce(max(mark), 0) FROM {TALLIES})
+                GROUP BY state
+            """
+            rows_of(self._connection, added, [*scope, start, mark])
+            emptied = f"DELETE FROM {TALLIES} AND mark <= $4 AND tasks = 0"
+            rows_of(self._connection, emptied, [*scope, oldest])
 
     def post(self, post: Post) -> tuple[Outcome, int]:
         execute, task_id = self._connection.execute, post.task_id
@@ -136,8 +201,9 @@ class Batch:
     def _tasks(self, task_ids: list[str]) -> dict[str, _TaskRow]:
         [found] = self._connection.execute(
             """
-            SELECT json_group_object(
-                task.id, json_array(tenant, caller, seq, state, attempt, run, posted, agent))
+            SELECT json_group_object(task.id, json_array(
+                tenant, caller, seq, state, attempt, run, posted, agent,
+                EXISTS (SELECT 1 FROM a2awire_webhooks WHERE task_id = task.id)))
             FROM json_each(?) CROSS JOIN a2awire_tasks task ON task.id = value
             """,
             [orjson.dumps(task_ids).decode()],
@@ -174,22 +240,21 @@ class Batch:
         after = task.seq if task else 0
         seq = after + len(change.records)
         self._stage_task(change, task, seq)
-        for count, kind, body in pack(change.records):
-            rows[_RECORDS].append(
-                (task_id, after + count, int(kind == ARTIFACTS), int(kind == PRIVATE), body)
-            )
+        rows[_RECORDS] += record_rows(task_id, after, change.records)
         for move in change.moves:
             rows[_FEED].append((task_id, *move))
         if change.checkpoint is not None:
             rows[_CHECKPOINTS].append((task_id, change.checkpoint))
         if task and task.posted:
-            done = change.run is RunState.DONE
+            done = change.run is rules.DONE
             rows[_TAKEN].append((task_id, task.posted if done else change.taken))
         if change.hook:
             rows[_HOOKS].append((*change.owner, task_id, *change.hook, after, after))
-        if (task and change.records) or change.hook:
+        if change.hook or (task and task.has_hooks and change.records):
             rows[_OWED].append((task_id, seq))
-        return Outcome.STORED
+        elif task and change.records and change.run is rules.RUNNING:
+            self._admitted.append((change, seq))
+        return _STORED
 
     def _stage_task(self, change: Change, task: _TaskRow | None, seq: int) -> None:
         run, due = rules.schedule(change, task, self._now, self._settings.lease)
@@ -199,18 +264,36 @@ class Batch:
             self._rows[_NEW_TASKS].append(row + new)
         elif change.state is not None:
             self._rows[_NEW_STATUSES].append((*row, change.state, change.updated))
-        elif task.run == run == RunState.RUNNING and (task.attempt, task.agent) == row[3:5]:
+        elif task.run == run == rules.RUNNING and (task.attempt, task.agent) == row[3:5]:
             self._rows[_APPENDED].append(row[:3])  # its lease is renewed apart from its commits
         else:
             self._rows[_RESCHEDULED].append(row)
 
-    def _write(self, statement: str) -> int:
-        rows, changed = self._rows[statement], 0
-        for start in range(0, len(rows), _ROWS_PER_STATEMENT):
-            some = rows[start : start + _ROWS_PER_STATEMENT]
-            sql = statement.format(",".join([_marks(len(some[0]))] * len(some)))
-            changed += self._connection.execute(sql, [*chain.from_iterable(some)]).rowcount
-        return changed
+    def _write(self, *statements: str) -> None:
+        for statement in filter(self._rows.__contains__, statements):
+            rows = self._rows.pop(statement)
+            for start in range(0, len(rows), _ROWS_PER_STATEMENT):
+                some = rows[start : start + _ROWS_PER_STATEMENT]
+                sql = _with_marks(statement, len(some), len(some[0]))
+                self._connection.execute(sql, [*chain.from_iterable(some)])
+
+
+def record_rows(task_id: str, after: int, records: list[bytes]) -> list[Row]:
+    """With the columns RECORD_COLUMNS."""
+    return [
+        (task_id, after + count, int(kind == ARTIFACTS), int(kind == PRIVATE), body)
+        for count, kind, body in pack(records)
+    ]
+
+
+def rows_of(connection: sqlite3.Connection, sql: str, args: Sequence[Any]) -> list[Row]:
+    # To SQLite, $1 is a name and not a position.
+    return connection.execute(sql, {str(n): arg for n, arg in enumerate(args, 1)}).fetchall()
+
+
+@cache
+def _with_marks(statement: str, rows: int, columns: int) -> str:
+    return statement.format(",".join([_marks(columns)] * rows))
 
 
 def _marks(count: int) -> str:

@@ -13,8 +13,9 @@ from a2awire_server.stores.sql import Row
 
 Progress = Callable[[int, int], None]  # how much is done, of how much
 
-# These are about a database, and not about its tasks.
-LEFT_OUT = {"a2awire_schema", "a2awire_probe"}
+# The first two are about a database, and not about its tasks. A snapshot shows what is in SQLite's
+# journal as a part of the usual tables.
+LEFT_OUT = {"a2awire_schema", "a2awire_probe", "a2awire_journal"}
 # PostgreSQL alone has these columns. A copy has 0 in them, until `go_on_from` sets the second.
 _SHARD, _ORDERED = "shard", "ordered"
 _FEED = "a2awire_feed"
@@ -70,7 +71,7 @@ async def copy_store(origin: str, destination: str, progress: Progress) -> int:
         for table in tables:
             async for rows in _rows(source, table, had[table], wanted[table]):
                 await target.write(table, wanted[table], rows)
-                progress(done := done + len(rows), total)
+                progress(done := min(done + len(rows), total), total)
         unplaced = await _count(source, f"{_FEED} WHERE position >= {_PROVISIONAL}")
         await target.go_on_from(await source.feed_end() + unplaced)
         progress(total, total)

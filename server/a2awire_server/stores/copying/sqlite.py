@@ -4,12 +4,16 @@ import contextlib
 import os
 import sqlite3
 from collections.abc import AsyncIterator, Sequence
+from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 
 from a2awire_server.settings import Settings, SetupError
 from a2awire_server.stores.copying import ends
 from a2awire_server.stores.sql import Row, pending_migrations
 from a2awire_server.stores.sqlite import SqliteStore
+from a2awire_server.stores.sqlite_batch import RECORD_COLUMNS, record_rows
+from a2awire_server.stores.sqlite_journal import Journal
 
 _COLUMNS = """
     SELECT tables.name, columns.name
@@ -44,12 +48,27 @@ class SqliteSnapshot(SqliteStore):
         self._connections.append(self._reader)
         self._reader.execute("BEGIN")
         ends.require_current("sqlite", self._version(self._reader), self.where)
+        journal = Journal()
+        journal.recover(self._reader)
+        self._tails = journal.tails  # which it may not settle, since it only reads
 
     async def columns(self) -> ends.Columns:
         return await self._run(self._read_thread, lambda: _columns(self._reader))
 
-    def batches(self, table: str, columns: list[str]) -> AsyncIterator[Sequence[Row]]:
-        return self.batches_of(f"SELECT {', '.join(columns)} FROM {table}")
+    async def batches(self, table: str, columns: list[str]) -> AsyncIterator[Sequence[Row]]:
+        async for rows in self.batches_of(f"SELECT {', '.join(columns)} FROM {table}"):
+            has_tails = table == "a2awire_tasks" and self._tails
+            yield [self._with_tail(row, columns) for row in rows] if has_tails else rows
+        if table == "a2awire_records" and self._tails:
+            pick = itemgetter(*map(RECORD_COLUMNS.index, columns))
+            tails = (record_rows(id, tail.after, tail.records) for id, tail in self._tails.items())
+            yield list(map(pick, chain.from_iterable(tails)))
+
+    def _with_tail(self, row: Row, columns: list[str]) -> Row:
+        task = dict(zip(columns, row, strict=True))
+        if tail := self._tails.get(task["id"]):
+            task |= {"seq": tail.seq, "size": task["size"] + tail.size}
+        return list(task.values())
 
     async def batches_of(self, query: str) -> AsyncIterator[Sequence[Row]]:
         cursor = await self._run(self._read_thread, lambda: self._reader.execute(query))

@@ -77,6 +77,66 @@ BEGIN
     END IF;
 END $$;
 
+-- Gives a list by time or context its total. See sql_listing.py.
+CREATE TABLE a2awire_tallies (
+    tenant text COLLATE "C" NOT NULL,
+    caller text COLLATE "C" NOT NULL,
+    context_id text COLLATE "C" NOT NULL, -- empty for all of the owner's contexts together
+    mark bigint NOT NULL,
+    state integer NOT NULL,
+    tasks bigint NOT NULL,
+    PRIMARY KEY (tenant, caller, context_id, mark, state)
+);
+
+-- Accounts for tasks that have entered a state (1) or left it (-1), in the counts and in whichever
+-- tallies cover them. Each move has its task's time in place of a mark.
+CREATE FUNCTION a2awire_recount_2(moves a2awire_tallies[]) RETURNS void LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
+BEGIN
+    PERFORM a2awire_count_2(array_agg((tenant, caller, state, 0, tasks)::a2awire_counts))
+    FROM unnest(moves);
+    INSERT INTO a2awire_tallies AS tallies
+    SELECT m.tenant, m.caller, covering.context_id, covering.mark, m.state, sum(m.tasks)
+    FROM unnest(moves) m, unnest(ARRAY['', nullif(m.context_id, '')]) scope, LATERAL (
+        SELECT t.context_id, t.mark FROM a2awire_tallies t
+        WHERE t.tenant = m.tenant AND t.caller = m.caller AND t.context_id = scope
+            AND t.mark > m.mark
+        ORDER BY t.mark LIMIT 1) covering
+    GROUP BY 1, 2, 3, 4, 5 ORDER BY 1, 2, 3, 4, 5
+    ON CONFLICT (tenant, caller, context_id, mark, state)
+    DO UPDATE SET tasks = tallies.tasks + excluded.tasks;
+END $$;
+
+-- As SqlStore.add_tally. Its lock waits for the commits that have looked for tallies, and holds
+-- back those that have yet to. So each change is either counted here or added later, never both.
+CREATE FUNCTION a2awire_add_tally_2(
+    its_tenant text, its_caller text, context text, oldest bigint, start bigint, until bigint
+) RETURNS boolean LANGUAGE plpgsql
+SET enable_seqscan = off SET jit = off SET lock_timeout = '100ms' AS $$
+BEGIN
+    LOCK a2awire_tallies IN SHARE ROW EXCLUSIVE MODE;
+    IF start <> (
+        SELECT coalesce(max(mark), 0) FROM a2awire_tallies
+        WHERE tenant = its_tenant AND caller = its_caller AND context_id = context
+    ) THEN
+        RETURN false;
+    END IF;
+    INSERT INTO a2awire_tallies SELECT its_tenant, its_caller, context, until, state, count(*)
+    FROM (
+        SELECT state FROM a2awire_tasks
+        WHERE context = '' AND tenant = its_tenant AND caller = its_caller
+            AND tenant || '' <> '/time' AND updated >= start AND updated < until
+        UNION ALL SELECT state FROM a2awire_tasks
+        WHERE context <> '' AND tenant = its_tenant AND caller = its_caller AND context_id = context
+            AND tenant || '' <> '/context' AND updated >= start AND updated < until
+    ) covered GROUP BY state;
+    DELETE FROM a2awire_tallies WHERE tenant = its_tenant AND caller = its_caller
+        AND context_id = context AND mark <= oldest AND tasks = 0;
+    RETURN true;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
 -- Deletes an owner's counts that add up to nothing. They are locked first, since a task that was
 -- counted between the sum and the deletion would leave the other shards wrong for ever.
 CREATE FUNCTION a2awire_drop_counts_2(text, text) RETURNS void LANGUAGE sql AS $$
@@ -99,7 +159,8 @@ EXECUTE FUNCTION a2awire_refuse_change_2();
 ALTER FUNCTION a2awire_count_gone RENAME TO a2awire_count_gone_2;
 CREATE OR REPLACE FUNCTION a2awire_count_gone_2() RETURNS trigger LANGUAGE plpgsql AS $$
 BEGIN
-    PERFORM a2awire_count_2(array_agg((tenant, caller, state, 0, -1)::a2awire_counts)) FROM gone;
+    PERFORM a2awire_recount_2(
+        array_agg((tenant, caller, context_id, updated, state, -1)::a2awire_tallies)) FROM gone;
     RETURN NULL;
 END $$;
 
@@ -168,7 +229,7 @@ DECLARE
     c a2awire_change_2;
     t a2awire_tasks;
     clock float8 := extract(epoch FROM now());
-    counted a2awire_counts[] := '{}';
+    counted a2awire_tallies[] := '{}';
     repeats text[];
     fenced integer[] := '{}';
     stored boolean[] := '{}';
@@ -241,11 +302,14 @@ BEGIN
                     WHERE task_id = c.task_id AND (number <= c.taken OR c.run = 0);
                 END IF;
                 IF c.state IS NOT NULL THEN
-                    counted := counted || (c.tenant, c.caller, t.state, 0, -1)::a2awire_counts;
+                    c.context_id := t.context_id;
+                    counted := counted
+                        || (c.tenant, c.caller, c.context_id, t.updated, t.state, -1)::a2awire_tallies;
                 END IF;
             END IF;
             IF c.state IS NOT NULL THEN
-                counted := counted || (c.tenant, c.caller, c.state, 0, 1)::a2awire_counts;
+                counted := counted
+                    || (c.tenant, c.caller, c.context_id, c.updated, c.state, 1)::a2awire_tallies;
             END IF;
             INSERT INTO a2awire_records (task_id, last, artifacts, private, body)
             SELECT c.task_id, c.after + ends, kind = 1, kind = 2, body
@@ -269,7 +333,9 @@ BEGIN
     SELECT s.task_id, s.moves[i], s.moves[i + 1]
     FROM unnest(changes) WITH ORDINALITY s, generate_series(1, cardinality(s.moves), 2) i
     WHERE stored[s.ordinality] ORDER BY s.ordinality, i;
-    PERFORM a2awire_count_2(counted);
+    IF counted <> '{}' THEN
+        PERFORM a2awire_recount_2(counted);
+    END IF;
 END $$;
 
 -- Adds to a task's inbox. The rules are those of `admit` and `alert` in rules.py.

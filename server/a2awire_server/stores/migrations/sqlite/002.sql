@@ -98,3 +98,61 @@ WHEN new.seq > 32 AND new.state IN (3, 4, 5, 7) AND old.state <> new.state
 BEGIN
     INSERT OR IGNORE INTO a2awire_uncompacted VALUES (new.id, 0);
 END;
+
+-- Small additions to the logs of running tasks, a row for each commit. See sqlite_journal.py.
+CREATE TABLE a2awire_journal (
+    number INTEGER PRIMARY KEY,
+    places BLOB NOT NULL, -- JSON: for each task, its id, the record that these follow, and how many
+    body BLOB NOT NULL    -- the records, packed as in a2awire_records
+);
+
+-- Gives a list by time or context its total. See sql_listing.py.
+CREATE TABLE a2awire_tallies (
+    tenant TEXT NOT NULL,
+    caller TEXT NOT NULL,
+    context_id TEXT NOT NULL, -- empty for all of the owner's contexts together
+    mark INTEGER NOT NULL,
+    state INTEGER NOT NULL,
+    tasks INTEGER NOT NULL,
+    PRIMARY KEY (tenant, caller, context_id, mark, state)
+) WITHOUT ROWID;
+
+-- SQLite has no procedures, so this view stands for one: a row that is inserted into it is added
+-- to the tally that covers its time, if one does.
+CREATE VIEW a2awire_retally (tenant, caller, context_id, updated, state, tasks)
+AS SELECT '', '', '', 0, 0, 0 WHERE false;
+CREATE TRIGGER a2awire_retally_one INSTEAD OF INSERT ON a2awire_retally
+BEGIN
+    INSERT INTO a2awire_tallies
+    SELECT tenant, caller, context_id, mark, new.state, new.tasks FROM a2awire_tallies
+    WHERE tenant = new.tenant AND caller = new.caller AND context_id = new.context_id
+        AND mark > new.updated
+    ORDER BY mark LIMIT 1
+    ON CONFLICT DO UPDATE SET tasks = tasks + excluded.tasks;
+END;
+
+CREATE TRIGGER a2awire_tally_new AFTER INSERT ON a2awire_tasks
+WHEN EXISTS (SELECT 1 FROM a2awire_tallies WHERE tenant = new.tenant AND caller = new.caller)
+BEGIN
+    INSERT INTO a2awire_retally
+    SELECT new.tenant, new.caller, id, new.updated, new.state, 1
+    FROM (SELECT '' AS id UNION SELECT new.context_id);
+END;
+
+CREATE TRIGGER a2awire_tally_moved AFTER UPDATE OF state, updated ON a2awire_tasks
+WHEN EXISTS (SELECT 1 FROM a2awire_tallies WHERE tenant = new.tenant AND caller = new.caller)
+BEGIN
+    INSERT INTO a2awire_retally
+    SELECT new.tenant, new.caller, id, updated, state, tasks
+    FROM (SELECT '' AS id UNION SELECT new.context_id), (
+        SELECT old.updated AS updated, old.state AS state, -1 AS tasks
+        UNION ALL SELECT new.updated, new.state, 1);
+END;
+
+CREATE TRIGGER a2awire_tally_gone AFTER DELETE ON a2awire_tasks
+WHEN EXISTS (SELECT 1 FROM a2awire_tallies WHERE tenant = old.tenant AND caller = old.caller)
+BEGIN
+    INSERT INTO a2awire_retally
+    SELECT old.tenant, old.caller, id, old.updated, old.state, -1
+    FROM (SELECT '' AS id UNION SELECT old.context_id);
+END;
