@@ -23,16 +23,41 @@ class TaskFold:
     would copy all the text before it, so until then `copy_task` joins them for a reader.
     """
 
-    __slots__ = ("_artifacts", "_unjoined_from", "task")
+    __slots__ = ("_artifacts", "_task", "_texts", "_texts_of", "_unjoined_from")
 
     def __init__(self, empty: Task | None = None) -> None:
-        self.task = Task() if empty is None else empty
+        self._task = Task() if empty is None else empty
         self._artifacts: dict[str, Artifact] = {}
         # For each artifact that was appended to, the index of its first part since the last join.
         self._unjoined_from: dict[str, int] = {}
+        self._texts: list[str] | None = None  # appended to the artifact `_texts_of`, not yet in it
+        self._texts_of = ""
+
+    @property
+    def task(self) -> Task:
+        if self._texts:
+            self._add_texts()
+        return self._task
+
+    def append_text(self, artifact_id: str, text: str) -> None:
+        """As an event that appends only this text, but many times cheaper."""
+        if self._texts and artifact_id == self._texts_of:
+            self._texts.append(text)
+        else:
+            self._add_texts()
+            self._texts, self._texts_of = [text], artifact_id
+
+    def _add_texts(self) -> None:
+        if texts := self._texts:
+            self._texts, update = None, TaskArtifactUpdateEvent(append=True)
+            update.artifact.artifact_id = self._texts_of
+            update.artifact.parts.add(text="".join(texts))
+            self._apply_artifact(update)
 
     def apply(self, event: StreamResponse) -> None:
-        task = self.task
+        if self._texts:
+            self._add_texts()
+        task = self._task
         kind = event.WhichOneof("payload")
         if kind == "artifact_update":
             self._apply_artifact(event.artifact_update)
@@ -48,10 +73,11 @@ class TaskFold:
                 self._artifacts[artifact.artifact_id] = artifact
 
     def artifact(self, artifact_id: str) -> Artifact | None:
+        self._add_texts()
         return self._artifacts.get(artifact_id)
 
     def _apply_status(self, update: TaskStatusUpdateEvent) -> None:
-        task, status = self.task, update.status
+        task, status = self._task, update.status
         task.status.CopyFrom(status)
         # History is the conversation: questions and closing words, but no ordinary progress notes.
         if status.HasField("message") and (_unmark(task) or status.state not in RUNNING):
@@ -63,6 +89,7 @@ class TaskFold:
 
     def join_chunks(self, again: bool = False) -> None:
         """Call it now and then on a very long stream, and no one join will take long."""
+        self._add_texts()
         # What is joined is left alone, or many joins would cost their number squared.
         for artifact_id, start in self._unjoined_from.items():
             artifact = self._artifacts[artifact_id]
@@ -74,7 +101,7 @@ class TaskFold:
         artifact_id = chunk.artifact_id
         artifact = self._artifacts.get(artifact_id)
         if artifact is None:
-            artifact = self._artifacts[artifact_id] = self.task.artifacts.add()
+            artifact = self._artifacts[artifact_id] = self._task.artifacts.add()
             artifact.CopyFrom(chunk)
         elif not update.append:
             artifact.CopyFrom(chunk)

@@ -24,7 +24,7 @@ from a2awire_server.authoring.messages import agent_message
 from a2awire_server.engine import records
 from a2awire_server.engine.errors import CUT_OFF
 from a2awire_server.engine.ledger import Ledger
-from a2awire_server.engine.live import LiveTask
+from a2awire_server.engine.live import LiveTask, Parsed
 from a2awire_server.engine.records import Record
 from a2awire_server.stores.model import Change, Outcome, RunState
 
@@ -71,8 +71,7 @@ class Staged(Change):
         self.after = None if attempt.forced else attempt.seq
         self.opens = not attempt.owns and attempt.sent is None
         self.records = []
-        # One for each record; None for one that would leave no trace in the fold.
-        self.parsed: list[StreamResponse | Record | None] = []
+        self.parsed: list[Parsed] = []  # one for each record
         self.waiters: list[asyncio.Future[Outcome]] = []
 
     def resolve(self, outcome: Outcome) -> None:
@@ -152,7 +151,7 @@ class Attempt:
                 change.taken = self.ledger.taken
         return self.sent
 
-    def add(self, stored: bytes, parsed: StreamResponse | Record) -> Staged:
+    def add(self, stored: bytes, parsed: Parsed) -> Staged:
         change, size = self.staged or self.change(), len(stored)
         change.records.append(stored)
         change.parsed.append(parsed)

@@ -34,8 +34,8 @@ Listener = Callable[[Attempt], None]
 Reads = dict[LiveTask, list[asyncio.Future[bool]]]  # tasks to be read, and who waits for each
 
 _BATCH_CHANGES, _BATCH_BYTES = 512, 32 * MIB
-# A call takes a few turns of the loop to reach its commit, and a batch of one costs the most.
-_QUIET_TURNS, _WORTHWHILE_BATCH = 4, 16
+# A batch of one costs the most, and gRPC takes about eight turns of the loop to hand over a call.
+_QUIET_TURNS, _WORTHWHILE_BATCH = 10, 16
 _STORED = Outcome.STORED  # looked up once, since an enum makes that slow
 _RETRY_SECONDS = 0.2
 
@@ -185,7 +185,7 @@ class Committer:
             if not self._dirty and not self._stale:
                 self._wakeup = loop.create_future()
                 await self._wakeup
-            if len(self.attempts) > 1:  # a lone call waits for nothing
+            if self.cache.memory.calls > 1:  # a lone call waits for nothing
                 await self._gather()
             committed = not self._dirty or await self._commit()
             if self._loop is not this:  # that commit was slow, and another loop has gone on

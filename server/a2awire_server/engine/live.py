@@ -11,6 +11,7 @@ from a2awire_server.engine.ledger import Ledger
 from a2awire_server.engine.reading import RECORDS_PER_JOIN, SMALL_RECORD_BYTES, spread_of
 from a2awire_server.engine.records import Record
 from a2awire_server.engine.streams import Event, Stop, Stream
+from a2awire_server.engine.tokens import Token
 from a2awire_server.limits.memory import Hold, Memory
 from a2awire_server.limits.weights import LIGHT
 from a2awire_server.stores.model import MESSAGE_TAG, Owner, is_artifact, is_unsent
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from a2awire_server.engine.attempt import Attempt
 
 NOT_STORED = State(0)
+# A record as the engine reads it. None is one that would leave no trace in the fold.
+Parsed = StreamResponse | Token | Record | None
 
 
 class LiveTask:
@@ -82,33 +85,35 @@ class LiveTask:
         history = self.fold.task.history
         return any(history[place] == message for place in reversed(self._messages[after + 1 :]))
 
-    def absorb(
-        self, records: list[bytes], parsed: Sequence[StreamResponse | Record | None], size: int
-    ) -> None:
+    def absorb(self, records: list[bytes], parsed: Sequence[Parsed], size: int) -> None:
         """Takes in committed records, and passes the public ones on."""
-        fold, has_private = self.fold, False
+        fold, has_events, has_private = self.fold, False, False
         for place, record in enumerate(parsed):
-            if isinstance(record, StreamResponse):
+            if isinstance(record, Token):
+                fold.append_text(record.pattern.artifact_id, record.text)
+            elif isinstance(record, StreamResponse):
                 if records[place][0] == MESSAGE_TAG:
                     self._messages.append(len(fold.task.history))
                     self.ledger.apply_message(self.seq + place + 1)
                     self._weigh_at = 0
                 fold.apply(record)
+                has_events = True
             elif record:
                 self.ledger.apply(record, self.seq + place + 1)
                 has_private = True
         self.seq += len(records)
         self.size += size
-        self.state = fold.task.status.state
+        if has_events:
+            self.state = fold.task.status.state
         if self.size > self._weigh_at:
             self._count(records, parsed)
         if self.streams:
-            shown = [Event(wire, _stop_of(wire)) for wire in records if not is_unsent(wire)]
+            shown = _for_readers(records, parsed)
             for stream in self.streams:
                 stream.offer(shown)
         if self.inbox:
             self.inbox = [item for item in self.inbox if item["item"] > self.ledger.taken]
-        if self.state not in RUNNING or has_private:
+        if self.waiters and (has_private or self.state not in RUNNING):
             self.wake_waiters()
 
     def _count(self, records: list[bytes], parsed: Sequence[object]) -> None:
@@ -146,6 +151,16 @@ class LiveTask:
         waiter: asyncio.Future[A2AError | None] = asyncio.Future()
         self.waiters.append(waiter)
         return waiter
+
+
+def _for_readers(records: list[bytes], parsed: Sequence[Parsed]) -> list[Event]:
+    events: list[Event] = []
+    for place, record in enumerate(parsed):
+        if isinstance(record, Token):
+            events.append(record)
+        elif not is_unsent(wire := records[place]):
+            events.append(Event(wire, _stop_of(wire)))
+    return events
 
 
 def _stop_of(event: bytes) -> Stop:

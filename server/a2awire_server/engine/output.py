@@ -15,6 +15,7 @@ from a2awire_server.engine.attempt import Attempt, Staged
 from a2awire_server.engine.checkpoint import Checkpoint
 from a2awire_server.engine.records import key_of, to_ranges
 from a2awire_server.engine.replay import Replay
+from a2awire_server.engine.tokens import Token, TokenPattern
 from a2awire_server.settings import MIB
 
 # What a method gives when the agent must now wait. It is None on the hot path, where a
@@ -56,7 +57,7 @@ class Output:
 
     __slots__ = (
         *("_attempt", "_checkpoint", "_held_note", "_limit", "_slice_end"),
-        *("artifacts", "from_top", "replay", "yields_to"),
+        *("artifacts", "from_top", "replay", "tokens", "yields_to"),
     )
 
     def __init__(
@@ -66,6 +67,7 @@ class Output:
         self.from_top = replay is not None and checkpoint.first_artifact is not None
         self.artifacts = (checkpoint.first_artifact or 0) if self.from_top else checkpoint.artifacts
         self.yields_to = "" if self.from_top else checkpoint.output  # an artifact's id
+        self.tokens: TokenPattern | None = None  # once yields are plain appends
         self._attempt = attempt
         self._checkpoint = checkpoint
         self._limit = limit
@@ -114,6 +116,23 @@ class Output:
         if unnamed:
             self._name(event, step, yielded)
         return self._replay(event, step, self.replay) if self.replay else self.add(event, step)
+
+    def token(self, text: str) -> Token | None:
+        """For a short text that is yielded. None if it must go through `chunk`."""
+        if self.tokens is None:
+            replay, attempt = self.replay, self._attempt
+            if not self.yields_to or self.from_top or (replay and replay.watches(self.yields_to)):
+                return None
+            self.tokens = TokenPattern(attempt.live.id, attempt.context_id, self.yields_to)
+        try:
+            return Token(self.tokens, text)
+        except ValueError:
+            return None  # `chunk` has the words for what is wrong with it
+
+    def add_token(self, token: Token) -> Backpressure:
+        attempt = self._attempt
+        check_room(attempt.size + len(token.wire), self._limit)
+        return self._pace(attempt.add(token.wire, token))
 
     def _name(self, event: StreamResponse, step: Step | None, yielded: bool) -> None:
         update, task_id = event.artifact_update, self._attempt.live.id

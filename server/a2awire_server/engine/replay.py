@@ -110,9 +110,12 @@ class Replay:
 
     def keep(self, seq: int, event: StreamResponse) -> None:
         artifact_id = event.artifact_update.artifact.artifact_id
-        # Any other artifact will never be rewound.
-        if self._has_leftovers(artifact_id) or artifact_id in self._unsettled:
+        if self.watches(artifact_id):
             self._kept[artifact_id].append((seq, event))
+
+    def watches(self, artifact_id: str) -> bool:
+        """Whether it may yet be rewound. Once it cannot, its new events need not come here."""
+        return self._has_leftovers(artifact_id) or artifact_id in self._unsettled
 
     def reach_step(self, output: list[int]) -> list[StreamResponse]:
         """Confirms a finished step's events. Gives those that were dropped, to be emitted again."""

@@ -32,6 +32,7 @@ from a2awire_server.engine.records import key_of
 from a2awire_server.engine.refusals import Refusals
 from a2awire_server.engine.replay import Replay
 from a2awire_server.engine.steps import run_step
+from a2awire_server.engine.tokens import LONGEST_TOKEN
 from a2awire_server.security.call import Call
 
 log = logging.getLogger("a2awire.agent")
@@ -238,6 +239,9 @@ class Run:
         """Emits what the function returned or yielded."""
         if self.over:
             raise asyncio.CancelledError("this turn is over")
+        is_short_text = type(value) is str and len(value) <= LONGEST_TOKEN
+        if is_short_text and not last and (token := self.output.token(value)):
+            return self.output.add_token(token)
         content = value if isinstance(value, tuple) else (value,)
         if value is None or not content:
             return None

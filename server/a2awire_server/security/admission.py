@@ -41,12 +41,14 @@ class Admission:
             raise no_room()
         text = len("".join(headers)) + len("".join(headers.values()))
         call.account, call.counted = account, (size := _CALL_BYTES + 128 * len(headers) + 2 * text)
+        memory.calls += 1
         memory.total += size
         account.bytes += size
         return self.turnstile.enter(account) if self.tells_apart else None
 
     def leave(self, call: Call, _: object = None) -> None:
         """For every call, whether it entered or not. It can be a task's done callback."""
+        self.memory.calls -= call.counted > 0
         self.memory.total -= call.counted
         call.account.bytes -= call.counted
         call.hold = None

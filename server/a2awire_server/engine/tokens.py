@@ -1,0 +1,54 @@
+"""A model's tokens: short pieces of text, thousands of which are appended to one artifact.
+
+Their events differ only in their text. So each is written by filling in a pattern, for the wire and
+as JSON, at a fraction of the cost of making a message and converting it.
+"""
+
+from functools import cached_property
+
+import orjson
+
+from a2awire_protocol import StreamResponse, to_json
+from a2awire_server.engine.streams import Event, Stop
+
+# The pattern keeps a copy of each text that it is given, so longer ones do without it.
+LONGEST_TOKEN = 256
+_NOT_FINAL = Stop.NONE  # looked up once, since an enum makes that slow
+
+
+class TokenPattern:
+    """The event that appends a text to one artifact."""
+
+    def __init__(self, task_id: str, context_id: str, artifact_id: str) -> None:
+        self.artifact_id = artifact_id
+        self._event = StreamResponse()
+        update = self._event.artifact_update
+        update.task_id, update.context_id, update.append = task_id, context_id, True
+        update.artifact.artifact_id = artifact_id
+        self._part = update.artifact.parts.add()
+
+    def wire(self, text: str) -> bytes:
+        """Raises ValueError for a text that is not Unicode."""
+        self._part.text = text
+        return self._event.SerializeToString()
+
+    @cached_property
+    def json(self) -> bytes:
+        """A format, with a place for the text."""
+        self._part.text = ""
+        before, _, after = to_json(self._event).replace(b"%", b"%%").rpartition(b'""')
+        return before + b"%b" + after
+
+
+class Token(Event):
+    """It stands for its event from the `yield` to the reader."""
+
+    __slots__ = ("pattern", "text")
+
+    def __init__(self, pattern: TokenPattern, text: str) -> None:
+        self.pattern, self.text = pattern, text
+        self.wire, self.stop = pattern.wire(text), _NOT_FINAL
+
+    @property
+    def json(self) -> bytes:
+        return self.pattern.json % orjson.dumps(self.text)
