@@ -30,14 +30,14 @@ SECTIONS = {
         *(streams.idle_streams, streams.replicas),
         *(tokens.tokens, workers.workers),
         *(bounds.memory_bound, bounds.stalls, fairness.fairness),
-        *(waiting.steps, waiting.put_away, waiting.wake_ups),
+        *(waiting.ten_steps, waiting.steps, waiting.put_away, waiting.wake_ups),
         beside.beside,
     )
 }
 
 
 async def main(options):
-    packages = ", ".join(f"{name} {version(name)}" for name in ("a2a-sdk", "grpcio", "uvicorn"))
+    packages = ", ".join(f"{name} {version(name)}" for name in ("a2a-sdk", "grpcio", "uvicorn", "dbos"))
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {packages}")
     for name in options.sections or SECTIONS:
         with Lab() as lab:

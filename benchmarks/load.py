@@ -88,11 +88,17 @@ class HttpCaller:
         parsed = orjson.loads(document)
         return parsed["result"] if self._jsonrpc else parsed
 
-    async def echo(self, text=CHUNK):
+    async def _output_for(self, text):
         async with self._post("SendMessage", "/message:send", text) as response:
             task = self._parse(await response.read())["task"]
         assert task["status"]["state"] == "TASK_STATE_COMPLETED"
-        assert task["artifacts"][0]["parts"][0]["text"] == text
+        return task["artifacts"][0]["parts"][0]["text"]
+
+    async def echo(self, text=CHUNK):
+        assert await self._output_for(text) == text
+
+    async def steps(self, count):
+        assert await self._output_for(f"steps {count}") == "done"
 
     async def stream(self, count):
         async with self._post(
@@ -101,9 +107,7 @@ class HttpCaller:
             await self.read_chunks(response, count)
 
     async def compute(self):
-        async with self._post("SendMessage", "/message:send", "compute") as response:
-            task = self._parse(await response.read())["task"]
-        assert task["artifacts"][0]["parts"][0]["text"] == "333328333350000"
+        assert await self._output_for("compute") == "333328333350000"
 
     async def tokens(self, count, at_once):
         """Each token as it comes, or else all at the end."""

@@ -1,13 +1,15 @@
 """What steps, children and timers cost, and tasks that are put away."""
 
 import asyncio
+import contextlib
 import functools
 import statistics
 import time
+from urllib.parse import urlsplit
 
 from a2awire_generated import a2a_pb2 as a2a
 from benchmarks import report
-from benchmarks.load import alternate, apply_load, caller
+from benchmarks.load import CONCURRENCY, TURNS, alternate, apply_load, caller
 from benchmarks.report import megabytes, millis, number, times
 
 FEW, MANY, TIMERS = 1000, 100_000, 10_000
@@ -32,6 +34,40 @@ async def cpu_for(server, work):
     return await apply_load(second_half, server.cpu_seconds, calls=1, concurrency=1)
 
 
+async def ten_steps(lab, options):
+    rows = []
+    for store in lab.stores[1:]:
+        async with (
+            lab.serve("waiter", lab.new_store(store)) as ours,
+            lab.serve("dbos_steps", lab.new_store(store)) as peer,
+            caller(ours, "HTTP+JSON") as calling,
+            _workflows_of(peer) as workflow,
+        ):
+            task, seconds = functools.partial(calling.steps, 10), options.seconds / TURNS
+            measures = {
+                "many": functools.partial(apply_load, task, ours.cpu_seconds, seconds),
+                "lone": functools.partial(apply_load, task, ours.cpu_seconds, seconds, 0, 1),
+                "DBOS": functools.partial(apply_load, workflow, peer.cpu_seconds, seconds, 0, 1),
+            }
+            many, lone, dbos = (await alternate(measures, options.rounds, TURNS)).values()
+        cells = [f"{millis(each.cpu)} ({times(dbos.cpu / each.cpu)})" for each in (many, lone)]
+        rows.append([store, millis(dbos.cpu), *cells])
+    header = ["Store", "DBOS", f"a2awire, {CONCURRENCY} at a time", "a2awire, one at a time"]
+    report.table("CPU for a task of ten steps, in ms, and how many times less", header, rows)
+
+
+@contextlib.asynccontextmanager
+async def _workflows_of(peer):
+    reader, writer = await asyncio.open_connection("127.0.0.1", urlsplit(peer.url).port)
+
+    async def workflow():
+        writer.write(b"go\n")
+        assert await reader.readline() == b"done\n"
+
+    with contextlib.closing(writer):
+        yield workflow
+
+
 async def steps(lab, options):
     rows = []
     for store in lab.stores[1:]:
@@ -47,8 +83,7 @@ async def steps(lab, options):
                 task_id = await ask(calling, f"rerun {count}")
                 return functools.partial(finish, calling, "0", task_id)
 
-            ten = functools.partial(finish, calling, "steps 10")
-            measures = {"ten": functools.partial(apply_load, ten, server.cpu_seconds, 1)}
+            measures = {}
             for scale in (1, 10):
                 for name, work in (
                     ("steps", functools.partial(once, f"steps {100 * scale}")),
@@ -58,8 +93,8 @@ async def steps(lab, options):
                     measures[name, scale] = functools.partial(cpu_for, server, work)
             cpu = {name: r.cpu for name, r in (await alternate(measures, options.rounds)).items()}
         growth = [times(cpu[name, 10] / cpu[name, 1]) for name in ("steps", "rerun", "children")]
-        rows.append([store, millis(cpu["ten"]), *growth])
-    header = ["Store", "Ten steps, ms", "1,000 steps / 100", "Their rerun", "100 children / 10"]
+        rows.append([store, *growth])
+    header = ["Store", "1,000 steps / 100", "Their rerun", "100 children / 10"]
     report.table("Server CPU for a task of steps or children", header, rows)
 
 
