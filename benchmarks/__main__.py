@@ -37,7 +37,9 @@ SECTIONS = {
 
 
 async def main(options):
-    packages = ", ".join(f"{name} {version(name)}" for name in ("a2a-sdk", "grpcio", "uvicorn", "dbos"))
+    packages = ", ".join(
+        f"{name} {version(name)}" for name in ("a2a-sdk", "grpcio", "uvicorn", "dbos")
+    )
     print(f"{os.cpu_count()} cores, Python {platform.python_version()}, {packages}")
     for name in options.sections or SECTIONS:
         with Lab() as lab:

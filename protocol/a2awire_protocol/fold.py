@@ -12,8 +12,10 @@ from a2awire_generated.a2a_pb2 import (
     TaskArtifactUpdateEvent,
     TaskStatusUpdateEvent,
 )
-from a2awire_protocol.lifecycle import RUNNING, TERMINAL
+from a2awire_protocol.lifecycle import RUNNING, TERMINAL, State
 from a2awire_protocol.names import KEEP_IN_HISTORY
+
+_NO_STATE = State(0)
 
 
 class TaskFold:
@@ -23,10 +25,11 @@ class TaskFold:
     would copy all the text before it, so until then `copy_task` joins them for a reader.
     """
 
-    __slots__ = ("_artifacts", "_task", "_texts", "_texts_of", "_unjoined_from")
+    __slots__ = ("_artifacts", "_task", "_texts", "_texts_of", "_unjoined_from", "state")
 
-    def __init__(self, empty: Task | None = None) -> None:
-        self._task = Task() if empty is None else empty
+    def __init__(self) -> None:
+        self._task = Task()
+        self.state = _NO_STATE  # as the events leave it, and quicker to read than the task's
         self._artifacts: dict[str, Artifact] = {}
         # For each artifact that was appended to, the index of its first part since the last join.
         self._unjoined_from: dict[str, int] = {}
@@ -67,8 +70,7 @@ class TaskFold:
             task.history.append(event.message)
         elif kind == "task":
             task.CopyFrom(event.task)
-            self._artifacts.clear()
-            self._unjoined_from.clear()
+            self.state, self._artifacts, self._unjoined_from = task.status.state, {}, {}
             for artifact in task.artifacts[:]:
                 self._artifacts[artifact.artifact_id] = artifact
 
@@ -79,13 +81,14 @@ class TaskFold:
     def _apply_status(self, update: TaskStatusUpdateEvent) -> None:
         task, status = self._task, update.status
         task.status.CopyFrom(status)
+        self.state = state = status.state
         # History is the conversation: questions and closing words, but no ordinary progress notes.
-        if status.HasField("message") and (_unmark(task) or status.state not in RUNNING):
+        if status.HasField("message") and (_unmark(task) or state not in RUNNING):
             task.history.append(task.status.message)
         if update.HasField("metadata"):
             _merge(task.metadata, update.metadata)
-        if self._unjoined_from and status.state not in RUNNING:
-            self.join_chunks(again=status.state in TERMINAL)
+        if self._unjoined_from and state not in RUNNING:
+            self.join_chunks(again=state in TERMINAL)
 
     def join_chunks(self, again: bool = False) -> None:
         """Call it now and then on a very long stream, and no one join will take long."""

@@ -72,7 +72,7 @@ class Router:
     """Finds the method that an HTTP request calls."""
 
     def __init__(self, methods: dict[str, Method]) -> None:
-        self._fixed: dict[tuple[str, str], Method] = {}
+        self.fixed: dict[tuple[str, str], Method] = {}  # by verb and path
         self._patterns: list[tuple[set[str], re.Pattern[str], Method]] = []
         routes = [(route, method) for method in methods.values() for route in method.routes]
         # A custom verb first, or "x:cancel" would pass for an id. Then a literal before a tenant.
@@ -86,11 +86,11 @@ class Router:
             pieces[1::2] = [f"(?P<{name}>[^/]+)" for name in pieces[1::2]]
             self._patterns.append((verbs, re.compile("".join(pieces)), method))
             if not route.variables:
-                self._fixed[route.verb, route.template] = method
+                self.fixed[route.verb, route.template] = method
 
     def match(self, verb: str, raw_path: str) -> tuple[Method, dict[str, str]]:
         """The method and its path variables. `raw_path` still has its percent-escapes."""
-        if method := self._fixed.get((verb, raw_path)):
+        if method := self.fixed.get((verb, raw_path)):
             return method, {}
         path = re.sub(r"%3[Aa](?=[a-z]+$)", ":", raw_path)  # some clients escape a verb's colon
         allowed: set[str] = set()

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import Field, dataclass, field, fields
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -47,7 +46,7 @@ _ADDRESS, _STORE, _ACCESS, _LIMITS, _OPS = "Addresses", "Store", "Access", "Limi
 
 # ruff: noqa: RUF009 (`_setting` returns a `field`)
 # fmt: off
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Settings:
     """Made by `Settings.load`. A setting whose default is `()` takes several values.
 
@@ -252,7 +251,7 @@ class Settings:
                 raise SetupError(f"{source}: {error}") from None
         return cls(**values)
 
-    @cached_property
+    @property
     def exposed(self) -> bool:
         """Whether callers from outside this machine are expected."""
         public = self.public_url or self.public_grpc not in (None, OFF) or self.trusted_proxy

@@ -19,6 +19,7 @@ __all__ = ["ServedAgent", "serve"]
 # A function that is still at work after this long is taken to be waiting for the test itself.
 _SETTLE_SECONDS = 2
 _LOOK_SECONDS = 0.002
+_TURNS_AT_REST = 20
 
 
 class ServedAgent(Remote):
@@ -80,17 +81,21 @@ async def _advance(engine: Engine, step: float) -> None:
 async def _settle(engine: Engine) -> None:
     """Until every task has ended or waits for something that is not yet due."""
 
-    def is_at_rest() -> bool:
-        writing = any(attempt.staged or attempt.sent for attempt in engine.committer.attempts)
-        return not (writing or engine.capacity.load or engine.scheduler.is_claiming)
+    async def stays_at_rest() -> bool:
+        # A function that has been woken counts as waiting for a few more turns of the loop.
+        for _ in range(_TURNS_AT_REST):
+            await asyncio.sleep(0)
+            if engine.committer.is_busy or engine.capacity.load or engine.scheduler.is_claiming:
+                return False
+        return True
 
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(_SETTLE_SECONDS):
             while True:
                 await asyncio.sleep(_LOOK_SECONDS)
-                if is_at_rest():
+                if await stays_at_rest():
                     due = await engine.store.next_due(engine.scheduler.queues)
-                    if is_at_rest() and all(left is None or left > 0 for left in due):
+                    if all(left is None or left > 0 for left in due) and await stays_at_rest():
                         return
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import enum
+import time
 from datetime import date
 from typing import Literal
 
@@ -220,7 +221,21 @@ async def test_an_answer_before_a_save_does_not_answer_the_same_words_after_it(s
     assert asked.text == "nabc"
 
 
-async def test_a_question_that_loses_a_race_is_withdrawn(served, resume):
+@pytest.fixture(params=["idle", "busy"])
+async def machine(request):
+    """On a busy one, each turn of the loop outlasts the pauses in which `skip` looks at tasks."""
+
+    async def hold_up_the_loop():
+        while request.param == "busy":
+            time.sleep(0.003)
+            await asyncio.sleep(0)
+
+    holding = asyncio.create_task(hold_up_the_loop())
+    yield
+    holding.cancel()
+
+
+async def test_a_question_that_loses_a_race_is_withdrawn(served, resume, machine):
     @agent(resume=resume)
     async def either(turn):
         waits = [asyncio.create_task(wait) for wait in (turn.ask("Go?"), turn.wait_for("auto"))]

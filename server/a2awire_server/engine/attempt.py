@@ -59,19 +59,23 @@ _OWNED, _DONE = RunState.RUNNING, RunState.DONE  # looked up once, since an enum
 
 
 class Staged(Change):
-    """A change on its way to the store. What its constructor does not set is as `Change` has it."""
+    """A change on its way to the store."""
 
-    starts = False  # the function may be called once this is stored
-    bare_status: int | None = None  # the place of its last status, if that has no content
+    __slots__ = ("bare_status", "parsed", "starts", "waiters")
 
     def __init__(self, attempt: "Attempt") -> None:
+        # Not through Change's constructor, since one of these is made for every token.
         live = attempt.live
         self.owner, self.task_id, self.context_id = live.owner, live.id, attempt.context_id
         self.agent, self.attempt = attempt.agent, attempt.token
         self.after = None if attempt.forced else attempt.seq
         self.opens = not attempt.owns and attempt.sent is None
-        self.records = []
+        self.records, self.moves = [], ()
+        self.size = self.updated = self.taken = 0
+        self.state = self.checkpoint = self.send_key = self.hook = None
         self.parsed: list[Parsed] = []  # one for each record
+        self.starts = False  # the function may be called once this is stored
+        self.bare_status: int | None = None  # the place of its last status, if that has no content
         self.waiters: list[asyncio.Future[Outcome]] = []
 
     def resolve(self, outcome: Outcome) -> None:
@@ -85,19 +89,9 @@ class Attempt:
     """Its `state`, `seq`, `size` and `ledger` are the task's, with what is staged counted in."""
 
     __slots__ = (
-        *(
-            "_ledger",
-            "_submit",
-            "agent",
-            "context_id",
-            "delay",
-            "forced",
-            "has_ledger",
-            "live",
-            "owns",
-            "phase",
-        ),
-        *("run_state", "sent", "seq", "size", "staged", "state", "token"),
+        *("_first_message", "_ledger", "_submit", "agent", "context_id", "delay", "forced"),
+        *("has_ledger", "live", "owns", "phase", "refusal", "run_state", "sent", "seq", "size"),
+        *("staged", "state", "token"),
     )
 
     def __init__(
@@ -112,12 +106,14 @@ class Attempt:
         self.context_id = live.fold.task.context_id if live.seq else ""
         self.state, self.seq, self.size = live.state, live.seq, live.size
         self.run_state = _OWNED
+        self.refusal: Outcome | None = None  # if it has ended with a change that is not stored
         self.delay: float | None = None
         self.staged: Staged | None = None
         self.sent: Staged | None = None  # given to the store, and not known to be stored
         self.has_ledger = live.has_ledger  # most tasks never need one
         self._submit = submit
         self._ledger: Ledger | None = None
+        self._first_message = 0  # its number, if it was added while there was no ledger
 
     def enter(self, phase: Phase) -> None:
         if phase not in NEXT_PHASES[self.phase]:
@@ -132,7 +128,10 @@ class Attempt:
     @property
     def ledger(self) -> Ledger:
         if self._ledger is None:
-            self._ledger, self.has_ledger = self.live.ledger.copy(), True
+            live = self.live
+            self._ledger, self.has_ledger = live.copy_of_ledger(), True
+            if self._first_message > live.seq:
+                self._ledger.apply_message(self._first_message)
         return self._ledger
 
     def change(self) -> Staged:
@@ -171,14 +170,17 @@ class Attempt:
         event = StreamResponse()
         task = event.task
         task.id, task.context_id = self.live.id, self.context_id
-        task.history.append(message)
+        task.history.add().CopyFrom(message)
         self._stamp(task.status, SUBMITTED)
         self.add(event.SerializeToString(), event)
 
     def add_message(self, message: Message) -> None:
         event = StreamResponse(message=message)
         self.add(event.SerializeToString(), event)
-        self.ledger.apply_message(self.seq)
+        if self.has_ledger or self._first_message:
+            self.ledger.apply_message(self.seq)
+        else:
+            self._first_message = self.seq  # most turns can do without a ledger
 
     def set_status(
         self, state: State, message: Message | None = None, metadata: Struct | None = None

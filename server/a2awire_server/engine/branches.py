@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Collection, Coroutine
 from contextvars import ContextVar
+from functools import partial
 from typing import Any
 
 from a2awire_server.runtime.logs import current_task_id
@@ -17,32 +18,23 @@ current_branches: ContextVar[Branches | None] = ContextVar("a2awire_branches", d
 _JOINS = frozenset({"_wait", "wait_for", "__aexit__", "_aexit", "in_thread"})
 
 
-class _TaskFactory:
-    """Makes tasks as the loop did before, but looks after those that an agent starts."""
-
-    def __init__(self, inner: Any) -> None:
-        self._inner = inner
-
-    def __call__(self, loop: Any, work: Any, /, **options: Any) -> Any:
-        of_an_agent = current_task_id.get()
-        guarded = _without_exit(work) if of_an_agent else work
-        if self._inner:
-            task = self._inner(loop, guarded, **options)
-        else:
-            task = asyncio.Task(guarded, loop=loop, **options)
-        if not of_an_agent:
-            return task
-        task.add_done_callback(lambda _: work.close())  # in case it was canceled before its start
-        if (branches := current_branches.get()) is not None:
-            branches.add(task)
-            task.add_done_callback(branches.discard)
-        return task
+def _make_task(inner: Any, loop: Any, work: Any, /, **options: Any) -> Any:
+    """Makes a task as the loop did before, but looks after one that an agent starts."""
+    if not current_task_id.get():
+        return inner(loop, work, **options) if inner else asyncio.Task(work, loop=loop, **options)
+    guarded = _without_exit(work)
+    task = inner(loop, guarded, **options) if inner else asyncio.Task(guarded, loop=loop, **options)
+    task.add_done_callback(lambda _: work.close())  # in case it was canceled before its start
+    if (branches := current_branches.get()) is not None:
+        branches.add(task)
+        task.add_done_callback(branches.discard)
+    return task
 
 
 def watch_branches() -> None:
     loop = asyncio.get_running_loop()
-    if not isinstance(factory := loop.get_task_factory(), _TaskFactory):
-        loop.set_task_factory(_TaskFactory(factory))
+    if getattr(factory := loop.get_task_factory(), "func", None) is not _make_task:
+        loop.set_task_factory(partial(_make_task, factory))
 
 
 async def _without_exit(work: Coroutine[Any, Any, Any]) -> Any:

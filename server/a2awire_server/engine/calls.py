@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from a2awire_server.authoring.endings import Failed
 from a2awire_server.engine import records
-from a2awire_server.engine.attempt import Attempt
+from a2awire_server.engine.attempt import WAITING, Attempt
 from a2awire_server.engine.idling import Idling
 from a2awire_server.engine.ordering import Ordering
 from a2awire_server.engine.output import Step, check_room, current_step
@@ -70,7 +70,8 @@ class Calls:
 
     def leave(self) -> None:
         self.idling.calls -= 1
-        self.idling.review()
+        if self.idling.waits or self.attempt.phase is WAITING:
+            self.idling.review()
 
     def check(self) -> None:
         if self.run.over:
@@ -100,7 +101,7 @@ class Calls:
 
     def write(self, record: Record) -> Record:
         self.check_writable()
-        record["at"] = round(self.parts.now(), 3)
+        record["at"] = self.parts.now_as_recorded()
         if self.polls:
             record["polls"] = self.polls
         stored = records.encode(record)
@@ -117,14 +118,17 @@ class Calls:
         return found
 
     def end(self, key: str, **outcome: Any) -> Record:
-        return self.write({"is": "end", "key": key, **outcome})
+        outcome["is"], outcome["key"] = "end", key
+        return self.write(outcome)
 
     async def hand_out(self, outcome: Record) -> None:
         """Returns when the function may have this outcome: it is stored, and next in order."""
         if outcome["seq"] > self.attempt.live.seq:
             await self.attempt.stored()
-        await self.idling.wake_up()
-        await self.ordering.await_turn(outcome["seq"])
+        if self.attempt.phase is WAITING:
+            await self.idling.wake_up()
+        if turn := self.ordering.turn_of(outcome["seq"]):
+            await turn
         self.check()
 
     async def wait(

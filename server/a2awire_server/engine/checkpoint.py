@@ -5,8 +5,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+_ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
 
-@dataclass
+
+@dataclass(slots=True)
 class Checkpoint:
     """Stored as JSON, so its field names are part of the store format."""
 
@@ -26,7 +28,7 @@ class Checkpoint:
         """As the turn that began at record number `turn` finds it."""
         if not stored:
             return cls(checkpoint=turn)
-        fields: dict[str, Any] = {"first_artifact": None, **json.loads(stored)}
+        fields: dict[str, Any] = {"first_artifact": None, **json.loads(stored.decode())}
         fields.pop("reruns", None)  # format 1 counted crashes here
         saved = cls(**fields)
         if saved.checkpoint >= turn:
@@ -35,9 +37,11 @@ class Checkpoint:
         return cls(saved.state, saved.extensions, turn, artifacts=made, first_artifact=made)
 
     def dump(self) -> bytes:
+        members = {name: getattr(self, name) for name in self.__slots__}
         try:
-            stored = json.dumps(vars(self), allow_nan=False, separators=(",", ":"))
-            _refuse_other_keys(self.state)
+            stored = _ENCODER.encode(members)
+            if self.state:
+                _refuse_other_keys(self.state)
         except (TypeError, ValueError, RecursionError) as error:
             raise TypeError(f"turn.state must hold only JSON values: {error}") from None
         return stored.encode()

@@ -15,6 +15,7 @@ from a2awire_protocol.lifecycle import TERMINAL
 from a2awire_server.engine.attempt import CLOSING, ENDED, OPENING, Attempt, Staged
 from a2awire_server.engine.cache import TaskCache
 from a2awire_server.engine.errors import Damaged, not_found, out_of_reach
+from a2awire_server.engine.gathering import gathered
 from a2awire_server.engine.live import LiveTask
 from a2awire_server.engine.loading import take_in
 from a2awire_server.engine.reading import report_damage
@@ -34,8 +35,6 @@ Listener = Callable[[Attempt], None]
 Reads = dict[LiveTask, list[asyncio.Future[bool]]]  # tasks to be read, and who waits for each
 
 _BATCH_CHANGES, _BATCH_BYTES = 512, 32 * MIB
-# A batch of one costs the most, and gRPC takes about eight turns of the loop to hand over a call.
-_QUIET_TURNS, _WORTHWHILE_BATCH = 10, 16
 _STORED = Outcome.STORED  # looked up once, since an enum makes that slow
 _RETRY_SECONDS = 0.2
 
@@ -89,7 +88,7 @@ class Committer:
             self._dirty.pop(attempt, None)
             self._setbacks.forget([attempt])
             attempt.resolve(outcome)
-            attempt.sent = attempt.staged = None
+            attempt.sent, attempt.staged, attempt.refusal = None, None, outcome
         self.cache.after_attempt(live)
         self._tell(self.on_end, attempt)
         if live.waiters:
@@ -131,6 +130,11 @@ class Committer:
             if await attempt.committed() is Outcome.UNKNOWN:
                 raise StoreError
             await self.sync(live)
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether it has anything to write or to read."""
+        return bool(self._stale or self._reading or any(a.staged or a.sent for a in self.attempts))
 
     def is_current(self, live: LiveTask) -> bool:
         return bool(live.seq) and not (live.stale or live.damaged or self.store.shared)
@@ -186,7 +190,7 @@ class Committer:
                 self._wakeup = loop.create_future()
                 await self._wakeup
             if self.cache.memory.calls > 1:  # a lone call waits for nothing
-                await self._gather()
+                await gathered(self._dirty)
             committed = not self._dirty or await self._commit()
             if self._loop is not this:  # that commit was slow, and another loop has gone on
                 self._wake()
@@ -194,13 +198,6 @@ class Committer:
             caught_up = not self._stale or await self._catch_up()
             if not (committed and caught_up):
                 await self._back_off()
-
-    async def _gather(self) -> None:
-        """Lets calls that are already on their way join the batch. It waits for no clock."""
-        quiet = 0
-        while quiet < _QUIET_TURNS and 0 < (waiting := len(self._dirty)) < _WORTHWHILE_BATCH:
-            await asyncio.sleep(0)
-            quiet = quiet + 1 if len(self._dirty) == waiting else 0
 
     def _next_batch(self) -> Batch:
         batch: Batch = {}

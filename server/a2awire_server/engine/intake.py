@@ -68,14 +68,14 @@ class Intake:
     ) -> Awaitable[Accepted]:
         """Done once the message is stored; or, if it `blocks`, perhaps when its turn is over."""
         key = key_of_send(call, request, self._settings)
-        weight = call.hold.size // 2 if call.hold else request.ByteSize()
+        weight = call.hold.size // 2 if call.hold else call.request_bytes
         if weight > _TINY_BYTES and not call.hold:
             weight = weigh(request, request.SerializeToString())
         send, message = Send(agent, call, request, hook, key, weight), request.message
         if message.task_id:
             return self._follow_up(send)
         message.task_id, message.context_id = new_id(), message.context_id or new_id()
-        run = self._runner.for_call(agent, call, request, size_of_run(weight), Checkpoint())
+        run = Run(self._parts, agent, call, request, Checkpoint(), "message", size_of_run(weight))
         if refusal := self.refusal(call.account, run.size, call.hold):
             return self._earlier_or(send, refusal)
         if weight > self._settings.max_task_bytes:
@@ -116,11 +116,11 @@ class Intake:
         message, owner = send.request.message, send.call.owner
         live = self._committer.cache.new(owner, message.task_id)
         attempt = self._begin_turn(send, live, run, Attempt.create)
-        stored = attempt.committed()
-        if blocks:  # so it need not wake for the commit, only to wait again
-            await live.changed()
-        outcome = await stored
-        if outcome is Outcome.STORED:
+        # A send that blocks need not wake for the commit, only to wait again.
+        if blocks and not await live.changed() and attempt.owns:
+            return live
+        outcome = attempt.refusal or await attempt.committed()
+        if attempt.owns:
             return live
         if outcome is Outcome.CONFLICT:  # it is stored, and another server already has it
             return await self._committer.open(owner, live.id)
@@ -142,9 +142,8 @@ class Intake:
         add(attempt, send.request.message)
         if described:
             attempt.write({"is": "call", **described})
-        change = attempt.change()
+        change = self._runner.start(attempt, run)
         change.send_key, change.hook, change.checkpoint = send.key, send.hook, checkpoint
-        self._runner.start(attempt, run)
         if call.hold:  # it stands for the staged copies, until the live task counts its own
             call.hold.keep_until(attempt.committed())
             call.hold = None
@@ -191,8 +190,9 @@ class Intake:
             refusal = self._too_large()
         if refusal is None:
             message.context_id = live.fold.task.context_id
-            starts_turn = live.state in PAUSED and not live.ledger.question
-            refusal = await (self._answer_pause if starts_turn else self._post)(send, live)
+            refusal = await (self._answer_pause if live.is_between_turns else self._post)(
+                send, live
+            )
         if refusal is None:
             return live
         # A refusal tells the caller that nothing ran, which of a repeat would be untrue.
@@ -217,9 +217,10 @@ class Intake:
             return UnsupportedOperation(
                 f"task {live.id} is of the agent {quoted(live.agent)}, which is not served here"
             )
-        tie = message.metadata.fields.get(names.ANSWERS)
-        asked = task.status.message.message_id if live.state in PAUSED else None
-        if tie is not None and tie.string_value != asked:
+        tie = message.metadata.fields.get(names.ANSWERS) if message.HasField("metadata") else None
+        if tie is not None and (
+            live.state not in PAUSED or tie.string_value != task.status.message.message_id
+        ):
             return _question_gone(live)
         if live.state in PAUSED:
             return None
@@ -238,10 +239,8 @@ class Intake:
             attempt.add_message(message)
             attempt.set_status(WORKING)
 
-        saved = Checkpoint.load(live.checkpoint, turn=live.seq + 1)
-        run = self._runner.for_call(
-            send.agent, send.call, send.request, size_of_run(send.size), saved
-        )
+        saved, size = Checkpoint.load(live.checkpoint, turn=live.seq + 1), size_of_run(send.size)
+        run = Run(self._parts, send.agent, send.call, send.request, saved, "message", size)
         outcome = await self._begin_turn(send, live, run, add_answer).committed()
         if outcome in (Outcome.CONFLICT, Outcome.REPEAT):
             return _question_gone(live)

@@ -1,7 +1,5 @@
 """A task's private records, folded: all that the engine knows of a task beyond the Task itself."""
 
-import copy
-
 from a2awire_server.authoring.host import Reason
 from a2awire_server.engine.records import Record
 
@@ -43,19 +41,22 @@ class Ledger:
         self.time_used = 0.0  # of `--task-deadline`, by the runs that were put away
 
     def copy(self) -> "Ledger":
-        twin = copy.copy(self)
-        for name, value in vars(self).items():
-            if isinstance(value, list | dict):
-                setattr(twin, name, value.copy())
+        twin = Ledger.__new__(Ledger)
+        vars(twin).update(
+            {name: v.copy() if type(v) in (list, dict) else v for name, v in vars(self).items()}
+        )
         return twin
 
     def apply(self, record: Record, seq: int) -> None:
         """Raises for a kind that this release does not know."""
         record["seq"] = seq
-        self.taken = record.get("item", self.taken)
-        self.polls = max(record.get("polls", 0), self.polls)
-        self.claimed_message = record.get("message", self.claimed_message)
-        getattr(self, f"_on_{record['is']}")(record)
+        if "item" in record:
+            self.taken = record["item"]
+        if "polls" in record:
+            self.polls = max(record["polls"], self.polls)
+        if "message" in record:
+            self.claimed_message = record["message"]
+        getattr(self, "_on_" + record["is"])(record)
 
     def apply_message(self, seq: int) -> None:
         self.last_message += 1

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from a2awire_protocol import A2AError, Message, StreamResponse, TaskFold
-from a2awire_protocol.lifecycle import RUNNING, State
+from a2awire_protocol.lifecycle import PAUSED, RUNNING, State
 from a2awire_server.engine.ledger import Ledger
 from a2awire_server.engine.reading import RECORDS_PER_JOIN, SMALL_RECORD_BYTES, spread_of
 from a2awire_server.engine.records import Record
@@ -31,9 +31,19 @@ class LiveTask:
     """
 
     __slots__ = (
-        *("__weakref__", "_joined_at", "_ledger", "_memory", "_messages", "_spread", "_weigh_at"),
+        *("__weakref__", "_joined_at", "_ledger", "_memory", "_messages", "_spread", "_unfolded"),
         *("agent", "attempt", "checkpoint", "damaged", "fold", "has_ledger", "hold", "id", "inbox"),
-        *("owner", "seq", "size", "stale", "state", "streams", "waiters"),
+        *(
+            "_weigh_at",
+            "first_read",
+            "owner",
+            "seq",
+            "size",
+            "stale",
+            "state",
+            "streams",
+            "waiters",
+        ),
     )
 
     def __init__(self, owner: Owner, task_id: str, memory: Memory) -> None:
@@ -46,13 +56,16 @@ class LiveTask:
         self.size = 0
         self.checkpoint: bytes | None = None
         self.inbox: list[Record] = []  # items that the log has not taken yet
+        self.first_read: Sequence[bytes] = ()  # if it was light, to spare a rerun another read
         self.stale = False  # the store may hold more
         self.damaged = False
         self.attempt: Attempt | None = None
         self.streams: set[Stream] = set()
         self.waiters: list[asyncio.Future[A2AError | None]] = []
-        self.has_ledger = False
+        self.has_ledger = False  # it has private records, which most tasks never do
         self._ledger: Ledger | None = None
+        # Private records, and None for a caller's message, each with its number.
+        self._unfolded: list[tuple[Record | None, int]] = []
         self._messages = [0]  # where each of the caller's messages is in the history
         self.hold: Hold | None = None  # unless it is light
         self._memory = memory
@@ -66,15 +79,31 @@ class LiveTask:
 
     @property
     def ledger(self) -> Ledger:
-        """Made on first use, since a task that runs once and ends needs none."""
+        """Brought up to date only when it is read, since a running task's attempt has its own."""
         if self._ledger is None:
-            self._ledger, self.has_ledger = Ledger(), True
+            self._ledger = Ledger()
+        if self._unfolded:
+            unfolded, self._unfolded = self._unfolded, []
+            for record, seq in unfolded:
+                if record is None:
+                    self._ledger.apply_message(seq)
+                else:
+                    self._ledger.apply(record, seq)
         return self._ledger
+
+    def copy_of_ledger(self) -> Ledger:
+        return self.ledger.copy() if self._ledger or self._unfolded else Ledger()
+
+    @property
+    def is_between_turns(self) -> bool:
+        """Whether it is paused because its function ended so, and not by `turn.ask`."""
+        return self.state in PAUSED and not (self.has_ledger and self.ledger.question)
 
     @property
     def last_item(self) -> int:
         """The number of the newest inbox item that is known."""
-        number: int = self.inbox[-1]["item"] if self.inbox else self.ledger.taken
+        taken = self.ledger.taken if self.has_ledger else 0
+        number: int = self.inbox[-1]["item"] if self.inbox else taken
         return number
 
     def message(self, number: int) -> Message:
@@ -87,24 +116,25 @@ class LiveTask:
 
     def absorb(self, records: list[bytes], parsed: Sequence[Parsed], size: int) -> None:
         """Takes in committed records, and passes the public ones on."""
-        fold, has_events, has_private = self.fold, False, False
-        for place, record in enumerate(parsed):
-            if isinstance(record, Token):
-                fold.append_text(record.pattern.artifact_id, record.text)
-            elif isinstance(record, StreamResponse):
-                if records[place][0] == MESSAGE_TAG:
+        fold, seq, has_events, took_item = self.fold, self.seq, False, False
+        for record in parsed:
+            seq += 1
+            if type(record) is StreamResponse:
+                if records[seq - self.seq - 1][0] == MESSAGE_TAG:
                     self._messages.append(len(fold.task.history))
-                    self.ledger.apply_message(self.seq + place + 1)
+                    self._unfolded.append((None, seq))
                     self._weigh_at = 0
                 fold.apply(record)
                 has_events = True
-            elif record:
-                self.ledger.apply(record, self.seq + place + 1)
-                has_private = True
-        self.seq += len(records)
+            elif type(record) is Token:
+                fold.append_text(record.pattern.artifact_id, record.text)
+            elif type(record) is dict:
+                self._unfolded.append((record, seq))
+                self.has_ledger, took_item = True, took_item or "item" in record
+        self.seq = seq
         self.size += size
         if has_events:
-            self.state = fold.task.status.state
+            self.state = fold.state
         if self.size > self._weigh_at:
             self._count(records, parsed)
         if self.streams:
@@ -113,7 +143,7 @@ class LiveTask:
                 stream.offer(shown)
         if self.inbox:
             self.inbox = [item for item in self.inbox if item["item"] > self.ledger.taken]
-        if self.waiters and (has_private or self.state not in RUNNING):
+        if self.waiters and (took_item or self.state not in RUNNING):
             self.wake_waiters()
 
     def _count(self, records: list[bytes], parsed: Sequence[object]) -> None:
@@ -145,8 +175,8 @@ class LiveTask:
         self.waiters.clear()
 
     def changed(self) -> "asyncio.Future[A2AError | None]":
-        """Resolves, at the latest, when the task pauses or ends, its ledger changes, or its attempt
-        ends. It gives an error if the task's readers are abandoned.
+        """Resolves, at the latest, when the task pauses or ends, it takes an inbox item, or its
+        attempt ends. It gives an error if the task's readers are abandoned.
         """
         waiter: asyncio.Future[A2AError | None] = asyncio.Future()
         self.waiters.append(waiter)

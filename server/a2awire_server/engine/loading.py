@@ -8,6 +8,7 @@ from a2awire_server.engine import records
 from a2awire_server.engine.checkpoint import Checkpoint
 from a2awire_server.engine.live import LiveTask
 from a2awire_server.engine.reading import in_slices
+from a2awire_server.limits.weights import LIGHT
 from a2awire_server.stores.model import Log
 
 
@@ -23,5 +24,9 @@ async def take_in(live: LiveTask, tail: Log) -> None:
         if number:
             await asyncio.sleep(0)
         live.absorb(piece, list(map(records.decode, piece)), sum(map(len, piece)))
+        if live.has_ledger:
+            _ = live.ledger  # which raises now for a record that it cannot fold
+    if len(tail.records) == live.seq and live.size <= LIGHT:
+        live.first_read = tail.records
     if live.fold.task.id != live.id:
         raise ValueError("its first record is not the task")

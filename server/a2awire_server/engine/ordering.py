@@ -31,12 +31,13 @@ class Ordering:
     def is_replaying(self) -> bool:
         return self._next < self._recorded
 
-    async def await_turn(self, seq: int) -> None:
+    def turn_of(self, seq: int) -> "asyncio.Future[None] | None":
+        """What a branch must wait for before it is given this outcome, if anything."""
         is_next = self._next < len(self._outcomes) and self._outcomes[self._next] == seq
         if is_next and not self._parked and asyncio.current_task() is self._last_task:
             self._next += 1  # straight-line code, with no other branch to keep in step
-        else:
-            await self._park(seq)
+            return None
+        return self._park(seq)
 
     async def await_the_rest(self) -> None:
         """Lets every outcome that is asked for go first."""

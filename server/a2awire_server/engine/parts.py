@@ -38,7 +38,7 @@ class Delegator(Protocol):
         """False if some are out of reach, and must be tried again."""
 
 
-@dataclass
+@dataclass(slots=True)
 class Parts:
     """The engine's own parts, and the state of the server as a whole."""
 
@@ -56,3 +56,7 @@ class Parts:
     def now(self) -> float:
         """The clock by which waits end."""
         return time.time() + self.skipped_seconds
+
+    def now_as_recorded(self) -> float:
+        """In whole milliseconds, to keep records short. `round` takes ten times as long."""
+        return (time.time() + self.skipped_seconds) * 1000 // 1 / 1000

@@ -12,7 +12,7 @@ from a2awire_server.engine.records import decode
 from a2awire_server.limits.weights import LIGHT, weigh
 from a2awire_server.settings import MIB
 from a2awire_server.stores.base import Store
-from a2awire_server.stores.model import MESSAGE_TAG, ListedTask, LogRange, Owner, Query
+from a2awire_server.stores.model import MESSAGE_TAG, ListedTask, LogRange, Owner, Query, is_private
 
 log = logging.getLogger("a2awire.engine")
 
@@ -56,7 +56,9 @@ async def events_in(records: list[bytes]) -> AsyncGenerator[tuple[int, StreamRes
             await asyncio.sleep(0)
         for stored in piece:
             number += 1
-            if isinstance(event := decode(stored), StreamResponse):
+            if not (stored and is_private(stored)):
+                event = decode(stored)
+                assert isinstance(event, StreamResponse)
                 yield number, event
 
 

@@ -41,24 +41,7 @@ log = logging.getLogger("a2awire.agent")
 class Run:
     """Made before its task is, since a quick reply and the function share one Turn."""
 
-    # Most runs never change these, so each starts as the class has it.
-    attempt: Attempt | None = None
-    live: LiveTask | None = None
-    output: Output
-    replay: Replay | None = None
-    turn: Turn | None = None  # only from its quick reply until its function is called
-    typed_input: tuple[Any, ...] | None = None  # if it has been read already
-    failure: BaseException | None = None  # raised in place of calling the function
-    context: contextvars.Context | None = None  # the request's, so that its trace goes on
-    work: "asyncio.Task[None] | None" = None
-    branches: Branches | None = None
-    has_calls = False  # whether `calls` has been made
-    begun = False
-    over = False
-    stop_reason: StopReason | None = None
-    on_finish: Callable[[], object] | None = None  # for an adapter; also if no task comes of it
-    _deadline: asyncio.TimerHandle | None = None
-    time_used = 0.0  # of its turn's deadline
+    output: Output  # once it has an attempt
 
     def __init__(
         self,
@@ -77,6 +60,22 @@ class Run:
         self.checkpoint = checkpoint
         self.reason = reason
         self.size = size  # of what it holds in memory
+        self.attempt: Attempt | None = None
+        self.live: LiveTask | None = None
+        self.replay: Replay | None = None
+        self.turn: Turn | None = None  # only from its quick reply until its function is called
+        self.typed_input: tuple[Any, ...] | None = None  # if it has been read already
+        self.failure: BaseException | None = None  # raised in place of calling the function
+        self.context: contextvars.Context | None = None  # the request's, so that its trace goes on
+        self.work: asyncio.Task[None] | None = None
+        self.branches: Branches | None = None
+        self.has_calls = False  # whether `calls` has been made
+        self.begun = self.over = False
+        self.stop_reason: StopReason | None = None
+        # For an adapter. It is called also if no task comes of the run.
+        self.on_finish: Callable[[], object] | None = None
+        self.time_used = 0.0  # of its turn's deadline
+        self._deadline: asyncio.TimerHandle | None = None
 
     # Its life.
 
@@ -101,7 +100,8 @@ class Run:
     def end(self) -> None:
         """From now on the function can add nothing to its task."""
         self.over = True
-        self.pause_deadline()
+        if self._deadline:
+            self.pause_deadline()
         if self in self.parts.capacity.queued:
             self.parts.capacity.dequeue(self)
         if self.has_calls:
@@ -239,8 +239,8 @@ class Run:
         """Emits what the function returned or yielded."""
         if self.over:
             raise asyncio.CancelledError("this turn is over")
-        is_short_text = type(value) is str and len(value) <= LONGEST_TOKEN
-        if is_short_text and not last and (token := self.output.token(value)):
+        is_token = not last and type(value) is str and len(value) <= LONGEST_TOKEN
+        if is_token and (token := self.output.token(value)):
             return self.output.add_token(token)
         content = value if isinstance(value, tuple) else (value,)
         if value is None or not content:

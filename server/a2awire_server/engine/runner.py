@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, suppress
 from typing import Any
 
-from a2awire_protocol import InvalidArgument, Message, SendMessageRequest
+from a2awire_protocol import InvalidArgument, Message
 from a2awire_protocol.lifecycle import (
     AUTH_REQUIRED,
     CANCELED,
@@ -28,7 +28,7 @@ from a2awire_server.authoring.host import Reason, StopReason
 from a2awire_server.authoring.messages import agent_message
 from a2awire_server.authoring.turn import Turn
 from a2awire_server.engine import callers
-from a2awire_server.engine.attempt import OPENING, QUEUED, RUNNING, Attempt
+from a2awire_server.engine.attempt import OPENING, QUEUED, RUNNING, Attempt, Staged
 from a2awire_server.engine.branches import current_branches
 from a2awire_server.engine.capacity import size_of_run
 from a2awire_server.engine.checkpoint import Checkpoint
@@ -64,11 +64,6 @@ class Runner:
         parts.committer.on_start = self._on_start
         parts.committer.on_mail = self._on_mail
 
-    def for_call(
-        self, agent: Agent, call: Call, request: SendMessageRequest, size: int, saved: Checkpoint
-    ) -> Run:
-        return Run(self._parts, agent, call, request, saved, "message", size)
-
     def for_stored(
         self, agent: Agent, attempt: Attempt, reason: Reason, stored: bytes | None
     ) -> Run:
@@ -100,12 +95,15 @@ class Runner:
         if len(calls) > self._parts.settings.max_unread:
             del calls[next(iter(calls))]
 
-    def start(self, attempt: Attempt, run: Run) -> None:
+    def start(self, attempt: Attempt, run: Run) -> Staged:
+        """Gives the change after which the function is called."""
         run.attach(attempt)
         run.context = contextvars.copy_context()
         self.runs[attempt] = run
         self._capacity.hold(run.call.account, run.size)
-        attempt.change().starts = True
+        change = attempt.change()
+        change.starts = True
+        return change
 
     def start_with_no_message(self, agent: Agent, attempt: Attempt) -> None:
         """Ends a pause, and calls the function again on the caller's last message."""

@@ -7,6 +7,7 @@ from typing import Any
 
 from a2awire_server.authoring.endings import Ending
 from a2awire_server.authoring.errors import StepFailed, StepInterrupted
+from a2awire_server.engine.attempt import WAITING
 from a2awire_server.engine.branches import current_branches
 from a2awire_server.engine.calls import Calls
 from a2awire_server.engine.output import Step, current_step
@@ -30,7 +31,8 @@ async def run_step(
         outcome = earlier = calls.ledger.ended.get(key)
         if outcome is None:
             await calls.before_new()
-            await calls.idling.wake_up()
+            if calls.attempt.phase is WAITING:
+                await calls.idling.wake_up()
             calls.check()
             if key in calls.ledger.begun:
                 outcome = calls.end(key, interrupted=True)
@@ -63,7 +65,7 @@ async def run_step(
 async def _perform(
     calls: Calls, key: str, step: Step, function: Callable[..., Any], args: Any, retries: int
 ) -> Performed:
-    began = calls.parts.now()
+    began = calls.parts.now_as_recorded()
     if step.once:
         calls.begin(key, None)
         await calls.attempt.stored()
@@ -73,7 +75,8 @@ async def _perform(
     in_step, unwatched = current_step.set(step), current_branches.set(None)
     outcome: Record
     try:
-        value, cause = await _try(step, function, args, retries), None
+        call = awaitable(function)
+        value, cause = await (_retry(step, call, args, retries) if retries else call(*args)), None
     except Ending:
         raise
     except (Exception, SystemExit) as error:
@@ -88,11 +91,10 @@ async def _perform(
         calls.check()
     if step.output:
         outcome["output"] = to_ranges(step.output)
-    return calls.end(key, began=round(began, 3), **outcome), cause
+    return calls.end(key, began=began, **outcome), cause
 
 
-async def _try(step: Step, function: Callable[..., Any], args: Any, retries: int) -> Any:
-    call = awaitable(function)
+async def _retry(step: Step, call: Callable[..., Any], args: Any, retries: int) -> Any:
     for tried in range(retries):
         try:
             return await call(*args)

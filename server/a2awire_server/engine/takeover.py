@@ -157,9 +157,12 @@ class Takeover:
 
     async def _rerun(self, agent: Agent, attempt: Attempt) -> None:
         live, ledger = attempt.live, attempt.ledger
-        [whole] = await self._committer.store.read([LogRange(live.owner, live.id)])
+        records = list(live.first_read)
+        if len(records) < attempt.seq:
+            [whole] = await self._committer.store.read([LogRange(live.owner, live.id)])
+            records = whole.records[: attempt.seq] if whole else []
         saved = Checkpoint.load(live.checkpoint, ledger.turn)
-        replay = await Replay.of(whole.records[: attempt.seq] if whole else [], ledger, saved)
+        replay = await Replay.of(records, ledger, saved)
         if not attempt.is_open:
             return  # it was canceled meanwhile
         if self._parts.draining:
@@ -171,7 +174,7 @@ class Takeover:
         run.replay, run.time_used = replay, ledger.time_used
         if crashed:
             log.warning("task %s lost its server; running it again", live.id)
-        attempt.write({"is": "run", "crashed": crashed, "at": round(self._parts.now(), 3)})
+        attempt.write({"is": "run", "crashed": crashed, "at": self._parts.now_as_recorded()})
         take_mail(attempt, self._parts.settings)
         if reason == "recovery" and attempt.state in RUNNING:
             attempt.set_status(WORKING, agent_message("Resuming after a server restart."))

@@ -10,6 +10,7 @@ import datetime
 import decimal
 import enum
 import functools
+import marshal
 import math
 import pathlib
 import sys
@@ -24,6 +25,7 @@ from google.protobuf.message import Message as ProtoMessage
 
 from a2awire_server.engine import records
 
+_MARK = b'"$"'
 _JSON_INTEGERS = range(-(2**63), 2**63)
 _COLLECTIONS: dict[str, Any] = {"tuple": tuple, "set": set, "frozenset": frozenset}
 # For each type: its kind, how it is written, and how it is read.
@@ -54,6 +56,21 @@ def _in_zone(moment: datetime.datetime, zone: str | None) -> datetime.datetime:
     return moment.astimezone(zoneinfo.ZoneInfo(zone)) if zone else moment
 
 
+def _copy_if_plain(values: list[Any]) -> list[Any] | None:
+    """A quick way for what is JSON already, as most results are.
+
+    Equality would not tell 1 from an enum of that value, but marshal's bytes do. They are only
+    compared, and its version 2 writes nothing but types and values.
+    """
+    try:
+        text = orjson.dumps(values)
+        copied: list[Any] = orjson.loads(text)
+        is_same = marshal.dumps(values, 2) == marshal.dumps(copied, 2)
+    except (TypeError, ValueError):
+        return None
+    return copied if is_same and _MARK not in text else None
+
+
 class Values:
     """`source` is the function that gave the values. Its annotation may name a local class."""
 
@@ -62,6 +79,8 @@ class Values:
 
     def write(self, value: Any) -> Any:
         """Raises TypeError for a value that would not come back as it is."""
+        if (copied := _copy_if_plain([value])) is not None:
+            return copied[0]
         try:
             stored = self._write(value)
             orjson.dumps([stored])  # it refuses text that is not Unicode, and very deep nesting
@@ -113,17 +132,22 @@ class Values:
         )
 
     def read(self, stored: Any) -> Any:
+        """A copy, which its reader may change."""
+        text = orjson.dumps(stored)
+        return self._read(stored) if _MARK in text else orjson.loads(text)
+
+    def _read(self, stored: Any) -> Any:
         if type(stored) is list:
-            return [self.read(item) for item in stored]
+            return [self._read(item) for item in stored]
         if type(stored) is not dict:
             return stored
         if "$" not in stored:
-            return {key: self.read(item) for key, item in stored.items()}
+            return {key: self._read(item) for key, item in stored.items()}
         kind, content = stored["$"], stored["v"]
         if kind in _READERS:
             return _READERS[kind](content)
         if kind == "dict" or kind in _COLLECTIONS:
-            return _COLLECTIONS.get(kind, dict)(self.read(content))
+            return _COLLECTIONS.get(kind, dict)(self._read(content))
         return self._read_object(kind, content)
 
     def _read_object(self, name: str, content: Any) -> Any:
@@ -131,13 +155,13 @@ class Values:
         if kind is None:
             raise TypeError(f"a stored result is of the class {name}, which no longer exists")
         if issubclass(kind, enum.Enum):
-            return kind(self.read(content))
+            return kind(self._read(content))
         if issubclass(kind, ProtoMessage):
             return records.unpack(content, kind)
         if hasattr(kind, "model_validate_json"):
             return kind.model_validate_json(content)
         if issubclass(kind, tuple):
-            return kind(*self.read(content))
+            return kind(*self._read(content))
         # Not through its __init__, which has already done its work on these values.
         value = object.__new__(kind)
         for field in dataclasses.fields(kind):
@@ -146,7 +170,7 @@ class Values:
 
     def _field_value(self, field: "dataclasses.Field[Any]", content: dict[str, Any]) -> Any:
         if field.name in content:
-            return self.read(content[field.name])
+            return self._read(content[field.name])
         if field.default_factory is not dataclasses.MISSING:
             return field.default_factory()
         if field.default is dataclasses.MISSING:

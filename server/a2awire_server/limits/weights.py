@@ -68,7 +68,8 @@ def _beyond_wire(message: ProtoMessage) -> int:
 def _escapes_in_text(text: str) -> int:
     """What JSON adds. Writing it, a slice at a time, is several times faster than a count."""
     slices = (text[at : at + _SLICE_CHARACTERS] for at in range(0, len(text), _SLICE_CHARACTERS))
-    return sum(len(orjson.dumps(each)) - len(each.encode()) - 2 for each in slices)
+    size = len(text) if text.isascii() else len(text.encode())
+    return sum(len(orjson.dumps(each)) - 2 for each in slices) - size
 
 
 def _escapes(text: bytes) -> int:

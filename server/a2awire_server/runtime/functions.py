@@ -6,12 +6,17 @@ import inspect
 import threading
 from collections.abc import Awaitable, Callable
 from concurrent.futures import Future
+from types import FunctionType
 from typing import Any
+
+_ASYNC = inspect.CO_COROUTINE
 
 
 def awaitable(function: Callable[..., Any]) -> Callable[..., Awaitable[Any]]:
     """An `async def` as it is. A plain one will run in a thread, and a generator is only made."""
-    if inspect.iscoroutinefunction(function):
+    # The first test is a shortcut to the second, for each step of an agent.
+    is_async_def = type(function) is FunctionType and function.__code__.co_flags & _ASYNC
+    if is_async_def or inspect.iscoroutinefunction(function):
         return function
 
     async def make_generator(*args: Any) -> Any:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from a2awire_protocol import InvalidArgument
+from a2awire_protocol import InvalidArgument, names
 from a2awire_protocol.validation import validate
 from a2awire_server.limits.memory import Memory, no_room
 from a2awire_server.limits.turnstile import Turnstile
@@ -56,13 +56,15 @@ class Admission:
     async def parse(self, call: Call, data: bytes, parse: Callable[[bytes], Any]) -> Any:
         """For a request that is not small. The call holds it until it is stored or answered."""
 
+        is_wire = call.binding == names.GRPC
+
         def parse_and_weigh() -> tuple[Any, int]:
             request = parse(data)
             if heavy:
                 with suppress(InvalidArgument):  # the gate checks again, and refuses it
                     validate(request)
                     call.validated = True
-            return request, weigh(request, request.SerializeToString())
+            return request, weigh(request, data if is_wire else request.SerializeToString())
 
         self.memory.take(call, 2 * len(data))  # the transport has a copy
         if heavy := is_heavy(data):

@@ -64,6 +64,7 @@ class Call:
     certificate: bytes | None = None  # the client's, verified, in DER
     base_url: str = ""
     method: str = ""  # once it is known
+    request_bytes: int = 0  # as it came
     legacy: bool = False  # speaks A2A 0.3
     # From the gate.
     caller: Caller = ANONYMOUS

@@ -3,9 +3,9 @@
 The gate has authenticated the caller, and checked the request against the proto's rules.
 """
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Mapping
 from contextlib import aclosing
-from typing import Any
+from typing import Any, Final
 
 from google.protobuf.empty_pb2 import Empty
 from google.protobuf.message import Message as ProtoMessage
@@ -13,9 +13,11 @@ from google.protobuf.message import Message as ProtoMessage
 import a2awire_protocol as a2a
 from a2awire_protocol.errors import quoted
 from a2awire_protocol.fold import copy_task
+from a2awire_protocol.lifecycle import RUNNING
 from a2awire_protocol.parts import accepts, media_type_of
 from a2awire_server.authoring.agent import Agent
 from a2awire_server.engine.engine import Engine
+from a2awire_server.engine.intake import Accepted
 from a2awire_server.engine.live import LiveTask
 from a2awire_server.engine.reading import read_tasks
 from a2awire_server.engine.streams import Stop, Stream
@@ -30,6 +32,7 @@ from a2awire_server.stores.model import ListedTask, Query
 
 _USER = a2a.Role.ROLE_USER  # looked up once, since protobuf makes that slow
 _DEFAULT_PAGE_SIZE = 50
+_PUSH_CONFIG: Final = "task_push_notification_config"
 # A page of several tasks ends short of these. A gRPC client reads 4 MiB, unless it is told more.
 _PAGE_BYTES, _PAGE_WEIGHT = 4_000_000, 16 * MIB
 
@@ -58,7 +61,7 @@ class Servicer:
         if isinstance(accepted, a2a.Message):
             return a2a.SendMessageResponse(message=accepted)
         call.hold = None
-        if blocks:
+        if blocks and accepted.state in RUNNING:
             await self._engine.wait(accepted)
         if accepted.hold:
             await self._engine.hold_answer(call, accepted)
@@ -80,7 +83,7 @@ class Servicer:
         history_length = _history_length(request.configuration)
         continues, first = bool(request.message.task_id), None
 
-        async def opening() -> LiveTask | a2a.Message:
+        async def opening() -> Accepted:
             nonlocal first
             accepted = await self._accept(request, call, blocks=False)
             if isinstance(accepted, LiveTask):
@@ -91,9 +94,9 @@ class Servicer:
         stream = await self._engine.stream(call, opening(), Stop.PAUSE, history_length)
         return shaped_for_caller(stream, self._settings, call, request, first)
 
-    async def _accept(
+    def _accept(
         self, request: a2a.SendMessageRequest, call: Call, blocks: bool
-    ) -> LiveTask | a2a.Message:
+    ) -> Awaitable[Accepted]:
         agent, message = self._agents[request.tenant], request.message
         if message.role != _USER:
             raise a2a.InvalidArgument.at("message.role", "must be ROLE_USER in a caller's message")
@@ -108,9 +111,14 @@ class Servicer:
                 raise a2a.ContentTypeNotSupported(
                     f"{field} {problem}", violations=[(field, problem)]
                 )
-        hook = None
-        if request.configuration.HasField("task_push_notification_config"):
-            hook = await self._push.inline(request, call)
+        if request.HasField("configuration") and request.configuration.HasField(_PUSH_CONFIG):
+            return self._accept_with_webhook(request, call, blocks)
+        return self._engine.accept(agent, call, request, None, blocks)
+
+    async def _accept_with_webhook(
+        self, request: a2a.SendMessageRequest, call: Call, blocks: bool
+    ) -> Accepted:
+        agent, hook = self._agents[request.tenant], await self._push.inline(request, call)
         return await self._engine.accept(agent, call, request, hook, blocks)
 
     async def GetTask(self, request: a2a.GetTaskRequest, call: Call) -> a2a.Task:

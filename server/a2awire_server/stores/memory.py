@@ -11,6 +11,7 @@ from a2awire_protocol.lifecycle import RUNNING, TERMINAL
 from a2awire_server.settings import Settings
 from a2awire_server.stores import rules
 from a2awire_server.stores.base import Store, store_full
+from a2awire_server.stores.memory_feed import MemoryFeed
 from a2awire_server.stores.memory_oversight import MemoryOversight
 from a2awire_server.stores.memory_tasks import Cursor, Entry, Listings, Timetable
 from a2awire_server.stores.model import (
@@ -20,7 +21,6 @@ from a2awire_server.stores.model import (
     ListedTask,
     Log,
     LogRange,
-    Move,
     Outcome,
     Owner,
     Post,
@@ -36,8 +36,6 @@ from a2awire_server.stores.oversight import Oversight
 
 # What Python spends on a task and on a record, beside their bytes.
 _TASK_OVERHEAD, _RECORD_OVERHEAD = 1000, 48
-# The feed is outside the budget. At this rate its newest entries add about a thirtieth to it.
-_BUDGET_PER_MOVE = 4096
 # These shares of the budget are kept for the output of work that has been taken. An answer may go
 # further than a new task, since answers are what ends paused tasks.
 _KEPT_FROM_NEW_TASKS, _KEPT_FROM_ANSWERS = 1 / 8, 1 / 16
@@ -59,10 +57,8 @@ class MemoryStore(Store):
         self._finished: deque[Entry] = deque()  # oldest first
         self._hooked: set[Entry] = set()  # they have had a webhook
         self._delivering: set[Entry] = set()
-        self._feed: deque[tuple[str, tuple[int, int]]] = deque(
-            maxlen=settings.memory_budget // _BUDGET_PER_MOVE + 1
-        )
-        self._moves = 0  # ever, and so the position of the newest
+        self._feed = MemoryFeed(settings.memory_budget)
+        self._ample = settings.memory_budget * (1 - _KEPT_FROM_NEW_TASKS)  # up to here, all fits
         self._used = 0
         self._used_by_finished = 0
 
@@ -81,17 +77,8 @@ class MemoryStore(Store):
             cost += _TASK_OVERHEAD
         if change.checkpoint is not None:
             cost += len(change.checkpoint) - len((task and task.checkpoint) or b"")
-        hook_cost = len(change.hook.sealed) if change.hook else 0  # charged when it is set
-        if (
-            change.opens
-            and change.state in RUNNING
-            and self._is_nearly_full(task, cost + hook_cost)
-        ):
-            return Outcome.FULL
-        # A task must always be able to end, so a last status may pass the budget.
-        if (change.records and not self._has_room(cost + hook_cost)) and (
-            change.state not in TERMINAL or any(map(is_artifact, change.records))
-        ):
+        needed = cost + len(change.hook.sealed) if change.hook else cost
+        if self._used + needed > self._ample and self._lacks_room(task, change, needed):
             return Outcome.FULL
         run, due = rules.schedule(change, task, now, self.settings.lease)
         if task is None:
@@ -101,9 +88,15 @@ class MemoryStore(Store):
         self._append(task, change, cost)
         return _STORED
 
-    def _is_nearly_full(self, task: Entry | None, cost: int) -> bool:
-        share = 1 - (_KEPT_FROM_ANSWERS if task else _KEPT_FROM_NEW_TASKS)
-        return self._used - self._used_by_finished + cost > self.settings.memory_budget * share
+    def _lacks_room(self, task: Entry | None, change: Change, cost: int) -> bool:
+        if change.opens and change.state in RUNNING:
+            share = 1 - (_KEPT_FROM_ANSWERS if task else _KEPT_FROM_NEW_TASKS)
+            if self._used - self._used_by_finished + cost > self.settings.memory_budget * share:
+                return True
+        if not change.records or self._has_room(cost):
+            return False
+        # A task must always be able to end, so a last status may pass the budget.
+        return change.state not in TERMINAL or any(map(is_artifact, change.records))
 
     def _append(self, task: Entry, change: Change, cost: int) -> None:
         if change.hook:
@@ -121,9 +114,8 @@ class MemoryStore(Store):
             self._remember(change.send_key, task)
         if change.state is not None:
             self._listings.move(task, change.state, (change.updated, change.task_id))
-            for move in change.moves:
-                self._feed.append((change.task_id, move))
-            self._moves += len(change.moves)
+            if change.moves:
+                self._feed.add(change.task_id, change.moves)
             if change.state in TERMINAL:
                 self._finished.append(task)
                 self._used_by_finished += task.cost
@@ -134,8 +126,8 @@ class MemoryStore(Store):
         task = self._find(post.owner, post.task_id)
         if task is None:
             return Outcome.CONFLICT, 0
-        repeat = bool(post.send_key and self._find_send(post.send_key))
-        outcome = rules.admit(post, task, len(task.inbox or ()), repeat)
+        is_repeat = bool(post.send_key and self._find_send(post.send_key))
+        outcome = rules.admit(post, task, len(task.inbox or ()), is_repeat)
         if outcome is Outcome.STORED:
             if not self._has_room(len(post.body)):
                 raise store_full()
@@ -180,9 +172,7 @@ class MemoryStore(Store):
         finished.extendleft(reversed(needed))
         self._listings.remove(dropped)
         # A task has no entry after its end, so this leaves none of those that were dropped.
-        last_end = max((task.position[0] for task in dropped), default=-1)
-        while self._feed and self._feed[0][1][1] <= last_end:
-            self._feed.popleft()
+        self._feed.drop_until(max((task.position[0] for task in dropped), default=-1))
 
     def _discard(self, task: Entry) -> None:
         """A finished task, or a direct reply."""
@@ -205,8 +195,7 @@ class MemoryStore(Store):
             self._timetable.set(task, task.agent, RunState.DONE, None)
             self._discard(task)
         self._listings.remove([task for task in chosen if task.records])
-        kept = ((id if id in self._tasks else "", move) for id, move in self._feed)
-        self._feed = deque(kept, self._feed.maxlen)
+        self._feed.forget_all_but(self._tasks)
 
     def oversight(self) -> Oversight:
         indexes = self._listings, self._timetable, self._hooked
@@ -248,15 +237,7 @@ class MemoryStore(Store):
         return task.owner if task else None
 
     async def feed(self, after: int, limit: int) -> Feed:
-        dropped = self._moves - len(self._feed)
-        entries = islice(enumerate(self._feed, dropped + 1), max(after - dropped, 0), None)
-        moves = (
-            Move(position, task_id, *move, task.owner, task.context_id, task.agent)
-            if (task := self._tasks.get(task_id))
-            else Move(position, "", *move)
-            for position, (task_id, move) in entries
-        )
-        return Feed(list(islice(moves, limit)), dropped)
+        return self._feed.read(after, limit, self._tasks)
 
     async def prune(self) -> bool:
         if self.retention:

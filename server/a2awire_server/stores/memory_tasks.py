@@ -81,22 +81,24 @@ class Listings:
     def __init__(self, tasks: dict[str, Entry]) -> None:
         self._tasks = tasks
         self._working: set[Entry] = set()  # they change often, so are not worth keeping in order
-        self._by_state: dict[tuple[Owner, int], list[Position]] = {}  # the others, each in order
+        # The others:
+        self._by_state: dict[tuple[Owner, int], list[Position]] = {}  # each in order
         self._by_context: dict[tuple[Owner, str], list[Entry]] = {}  # each in order
 
     def move(self, task: Entry, state: int, position: Position) -> None:
         if task.state in PAUSED:
             listed = self._by_state[task.owner, task.state]
             del listed[bisect_left(listed, task.position)]
-        neighbors = self._by_context.setdefault((task.owner, task.context_id), [])
-        if task.state:
+            neighbors = self._by_context[task.owner, task.context_id]
             del neighbors[bisect_left(neighbors, task.position, key=_position_of)]
         task.state, task.position = state, position
-        insort(neighbors, task, key=_position_of)
         if state in RUNNING:
             self._working.add(task)
             return
         self._working.discard(task)
+        insort(
+            self._by_context.setdefault((task.owner, task.context_id), []), task, key=_position_of
+        )
         listed = self._by_state.setdefault((task.owner, state), [])
         if listed and listed[-1] > position:
             insort(listed, position)
@@ -146,17 +148,23 @@ class Listings:
         return heapq.merge(*runs, reverse=True), total
 
     def _in_context(self, owner: Owner, query: Query) -> tuple[Iterator[Position], int]:
-        tasks = self._by_context.get((owner, query.context_id), [])
-        start = bisect_left(tasks, (query.since or 0, ""), key=_position_of)
-        end = bisect_left(tasks, query.before, key=_position_of) if query.before else len(tasks)
+        whose = owner, query.context_id
+        working = [task for task in self._working if (task.owner, task.context_id) == whose]
+        lists = self._by_context.get(whose, []), sorted(working, key=_position_of)
+        runs, totals = zip(*(_matches_in(tasks, query) for tasks in lists), strict=True)
+        return heapq.merge(*runs, reverse=True), sum(totals)
 
-        def matches(below: int) -> Iterator[Position]:
-            chosen = map(tasks.__getitem__, range(below - 1, start - 1, -1))
-            return (task.position for task in chosen if query.state in (0, task.state))
 
-        if query.state:
-            return matches(end), sum(1 for _ in matches(len(tasks)))
-        return matches(end), len(tasks) - start
+def _matches_in(tasks: list[Entry], query: Query) -> tuple[Iterator[Position], int]:
+    """Newest first from the page's start, and how many there are over all pages."""
+    start = bisect_left(tasks, (query.since or 0, ""), key=_position_of)
+    end = bisect_left(tasks, query.before, key=_position_of) if query.before else len(tasks)
+
+    def matches(below: int) -> Iterator[Position]:
+        chosen = map(tasks.__getitem__, range(below - 1, start - 1, -1))
+        return (task.position for task in chosen if query.state in (0, task.state))
+
+    return matches(end), sum(1 for _ in matches(len(tasks))) if query.state else len(tasks) - start
 
 
 def newest_first(

@@ -71,7 +71,7 @@ class SealedConfig(NamedTuple):
     sealed: bytes
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, slots=True)
 class Change:
     """What one attempt does to one task, all or nothing. `rules` says when it is stored."""
 

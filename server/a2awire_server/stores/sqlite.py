@@ -5,7 +5,6 @@ import contextlib
 import os
 import sqlite3
 from collections.abc import Callable, Collection, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -28,6 +27,7 @@ from a2awire_server.stores.sql_compacting import Merged
 from a2awire_server.stores.sql_listing import Scope
 from a2awire_server.stores.sqlite_batch import Batch, rows_of
 from a2awire_server.stores.sqlite_journal import Journal
+from a2awire_server.stores.sqlite_thread import ConnectionThread
 
 T = TypeVar("T")
 
@@ -54,8 +54,8 @@ class SqliteStore(SqlStore):
     def __init__(self, settings: Settings, path: Path) -> None:
         super().__init__(settings)
         self._path = path.resolve()
-        self._write_thread = ThreadPoolExecutor(1, "a2awire-write")
-        self._read_thread = ThreadPoolExecutor(1, "a2awire-read")
+        self._write_thread = ConnectionThread("a2awire-write")
+        self._read_thread = ConnectionThread("a2awire-read")
         self._connections: list[sqlite3.Connection] = []
         self._corrupt = False
         self._journal = Journal()
@@ -67,7 +67,7 @@ class SqliteStore(SqlStore):
                 "later. Use a newer build of Python, or --store postgresql://..."
             )
         try:
-            await asyncio.wrap_future(self._write_thread.submit(self._open))
+            await self._write_thread.run(self._open)
         except (sqlite3.Error, OSError) as error:
             raise SetupError(f"cannot open the store {self._path}: {error}") from None
 
@@ -147,8 +147,8 @@ class SqliteStore(SqlStore):
 
     async def close(self) -> None:
         def close_all() -> None:
-            self._read_thread.shutdown()
-            self._write_thread.shutdown()
+            self._read_thread.stop()
+            self._write_thread.stop()
             if self._connections and self._journal.size:
                 with contextlib.suppress(sqlite3.Error):  # the next start will do it
                     self._batch().empty_journal()
@@ -157,9 +157,9 @@ class SqliteStore(SqlStore):
 
         await asyncio.to_thread(close_all)
 
-    async def _run(self, thread: ThreadPoolExecutor, work: Callable[[], T]) -> T:
+    async def _run(self, thread: ConnectionThread, work: Callable[[], T]) -> T:
         try:
-            return await asyncio.wrap_future(thread.submit(work))
+            return await thread.run(work)
         except sqlite3.Error as error:
             raise self._failure(error) from error
 
@@ -252,7 +252,7 @@ class SqliteStore(SqlStore):
     async def commit(self, changes: Sequence[Change]) -> list[Outcome]:
         batch = self._batch()
         try:
-            outcomes = await asyncio.wrap_future(self._write_thread.submit(batch.commit, changes))
+            outcomes = await self._write_thread.run(lambda: batch.commit(changes))
         except sqlite3.Error as error:
             if (reason := _fault_of(changes, error)) and await self.probe():
                 raise unstorable.Unstorable(reason, f"{self._path}: {error}") from error

@@ -140,6 +140,7 @@ class GrpcListener:
                     if turn := admission.enter(call):
                         await turn
                     data: Any = await self._receive(call, task, context)
+                    call.request_bytes = len(data)
                     if len(data) <= SMALL_REQUEST_BYTES:
                         request = parse_binary(method.request, data, max_values)
                     else:

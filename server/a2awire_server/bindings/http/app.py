@@ -102,8 +102,10 @@ class HttpApp:
                     await answer_preflight(exchange)
                     return
             call = Call(names.REST, exchange.headers, peer, exchange.certificate, base_url)
-            if verb == "POST" and (tenant := _jsonrpc_tenant(path)) is not None:
-                dialect: Dialect = JsonRpc(call, tenant)
+            if (verb, path) in self._router.fixed:  # as most calls are, and no page is
+                dialect: Dialect = Rest(call, self._router)
+            elif verb == "POST" and (tenant := _jsonrpc_tenant(path)) is not None:
+                dialect = JsonRpc(call, tenant)
             elif page := self._find_page(path):
                 await self._serve_page(exchange, call, *page)
                 return

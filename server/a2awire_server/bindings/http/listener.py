@@ -81,9 +81,8 @@ class HttpListener:
         if len(self._handlers) >= self._max_calls and request.path not in PROBE_PATHS:
             request.crowded, request.keep_alive = True, False
             full = len(self._handlers) >= self._max_calls + self._spare_calls
-        self._handlers[request] = self._loop.create_task(
-            self._handle(request, full), context=context
-        )
+        handling = self._handle(request, full)
+        self._handlers[request] = asyncio.Task(handling, loop=self._loop, context=context)
 
     async def _handle(self, request: Request, full: bool) -> None:
         try:

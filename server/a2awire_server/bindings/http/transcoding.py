@@ -51,6 +51,7 @@ class Transcoder:
                     dialect = dialect.of_body(parsed)
                     return dialect.read_request(exchange.query, parsed)
 
+                call.request_bytes = len(body) + len(exchange.query)
                 if len(body) <= SMALL_REQUEST_BYTES:
                     request = read_request(body)
                 else:
