@@ -123,6 +123,13 @@ def _writer(message_type: MessageType) -> Convert:
     )
 
 
+class _EnumNames(dict[int, Any]):
+    """A number that has no name is written as it is."""
+
+    def __missing__(self, number: int) -> int:
+        return number
+
+
 def _field_writer(field: Field) -> Convert | None:
     item = fields.item_field(field)
     convert = scalars.WRITERS.get(item.type)
@@ -130,9 +137,8 @@ def _field_writer(field: Field) -> Convert | None:
         convert = fields.built(_writer, item.message_type)
     elif item.enum_type:
         names = {value.number: value.name for value in reversed(item.enum_type.values)}
-        if item.enum_type.full_name == fields.NULL_VALUE:
-            names = {0: None}
-        convert = lambda number: names.get(number, number)  # noqa: E731
+        is_null = item.enum_type.full_name == fields.NULL_VALUE
+        convert = _EnumNames({0: None} if is_null else names).__getitem__
     if fields.is_map(field):
         each = convert or _unchanged
         return lambda entries: {_write_key(key): each(entries[key]) for key in sorted(entries)}
@@ -179,38 +185,44 @@ def _reader(message_type: MessageType, lenient: bool) -> Fill:
         return known[message_type.full_name]
     if fields.is_wrapper(message_type):
         return _field_reader(message_type.fields[0], lenient)
-    plan = {
-        spelling: (field.json_name, _oneof_of(field), _field_reader(field, lenient))
-        for spelling, field in fields.fields_by_spelling(message_type).items()
-    }
+    spellings = fields.fields_by_spelling(message_type)
+    plan = {spelling: _field_reader(field, lenient) for spelling, field in spellings.items()}
+    # The members that may be in conflict with another.
+    rivals = {key for key, field in spellings.items() if _oneof_of(field) or key != field.json_name}
     # For a Value, null is content: unless a sibling has content, which makes it a mere blank.
-    nullable = [
-        (spelling, _oneof_of(field), plan[spelling][2])
-        for spelling, field in fields.fields_by_spelling(message_type).items()
+    nullable = {
+        spelling: _oneof_of(field)
+        for spelling, field in spellings.items()
         if _takes_null(field) and not fields.is_repeated(field)
-    ]
+    }
 
     def read(message: Any, source: Any) -> None:
         if not isinstance(source, dict):
             raise Fault("must be a JSON object")
         message.SetInParent()
+        nulls: tuple[str, ...] = ()
         for key, value in source.items():
-            if value is None or key not in plan:
-                continue
-            name, oneof, fill = plan[key]
-            try:
-                if oneof and len(source) > 1 and (other := message.WhichOneof(oneof)):
-                    raise Fault(f"cannot be given together with {other}")
-                if key != name and source.get(name) is not None:
-                    raise Fault(f"is given twice, also as {key}")
-                fill(message, value)
-            except Fault as fault:
-                raise fault.under(name) from None
-        for key, oneof, fill in nullable:
-            if source.get(key, ...) is None and not (oneof and message.WhichOneof(oneof)):
-                fill(message, None)
+            if value is None:
+                nulls += (key,) if key in nullable else ()
+            elif key in plan:
+                try:
+                    if key in rivals and len(source) > 1:
+                        _refuse_rivals(message, source, key, spellings[key])
+                    plan[key](message, value)
+                except Fault as fault:
+                    raise fault.under(spellings[key].json_name) from None
+        for key in nulls:
+            if not (nullable[key] and message.WhichOneof(nullable[key])):
+                plan[key](message, None)
 
     return read
+
+
+def _refuse_rivals(message: Any, source: dict[str, Any], key: str, field: Field) -> None:
+    if (oneof := _oneof_of(field)) and (other := message.WhichOneof(oneof)):
+        raise Fault(f"cannot be given together with {other}")
+    if key != field.json_name and source.get(field.json_name) is not None:
+        raise Fault(f"is given twice, also as {key}")
 
 
 def _takes_null(field: Field) -> bool:
@@ -234,6 +246,7 @@ def _read_by_json_format(target: Any, source: Any) -> None:
         raise Fault(_BY_JSON_FORMAT[target.DESCRIPTOR.full_name]) from None
 
 
+@cache
 def _oneof_of(field: Field) -> str | None:
     oneof = field.containing_oneof
     return oneof.name if oneof and len(oneof.fields) > 1 else None

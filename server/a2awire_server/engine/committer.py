@@ -190,7 +190,7 @@ class Committer:
                 self._wakeup = loop.create_future()
                 await self._wakeup
             if self.cache.memory.calls > 1:  # a lone call waits for nothing
-                await gathered(self._dirty)
+                await gathered(self._dirty, self.store.durable)
             committed = not self._dirty or await self._commit()
             if self._loop is not this:  # that commit was slow, and another loop has gone on
                 self._wake()

@@ -116,25 +116,22 @@ class LiveTask:
 
     def absorb(self, records: list[bytes], parsed: Sequence[Parsed], size: int) -> None:
         """Takes in committed records, and passes the public ones on."""
-        fold, seq, has_events, took_item = self.fold, self.seq, False, False
-        for record in parsed:
-            seq += 1
+        fold, took_item = self.fold, False
+        for place, record in enumerate(parsed):
             if type(record) is StreamResponse:
-                if records[seq - self.seq - 1][0] == MESSAGE_TAG:
+                if records[place][0] == MESSAGE_TAG:
                     self._messages.append(len(fold.task.history))
-                    self._unfolded.append((None, seq))
+                    self._unfolded.append((None, self.seq + place + 1))
                     self._weigh_at = 0
                 fold.apply(record)
-                has_events = True
             elif type(record) is Token:
                 fold.append_text(record.pattern.artifact_id, record.text)
             elif type(record) is dict:
-                self._unfolded.append((record, seq))
+                self._unfolded.append((record, self.seq + place + 1))
                 self.has_ledger, took_item = True, took_item or "item" in record
-        self.seq = seq
+        self.seq += len(records)
         self.size += size
-        if has_events:
-            self.state = fold.state
+        self.state = fold.state
         if self.size > self._weigh_at:
             self._count(records, parsed)
         if self.streams:

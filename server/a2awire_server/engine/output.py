@@ -214,7 +214,7 @@ class Output:
     def _pace(self, change: Staged) -> Backpressure:
         if len(change.records) >= _BACKLOG_EVENTS or change.size >= _BACKLOG_BYTES:
             return self._attempt.stored()
-        if len(change.records) == 1:  # the last change was taken, so other work has just run
+        if len(change.records) <= 2:  # the last change was taken, so other work has just run
             self._slice_end = 0.0
             return None
         return self.share_the_loop()

@@ -102,7 +102,7 @@ class Run:
         self.over = True
         if self._deadline:
             self.pause_deadline()
-        if self in self.parts.capacity.queued:
+        if self.parts.capacity.queued:
             self.parts.capacity.dequeue(self)
         if self.has_calls:
             self.calls.idling.stop()

@@ -166,8 +166,8 @@ class Runner:
     def _let_go(self, run: Run) -> None:
         if run.has_calls:
             self._capacity.end_waiting(run)
-        if run.work is None:
-            self._capacity.free_slot(run)  # it may have been given one, and not have begun
+        if run.work is None and run in self._capacity.running:  # it has a slot, and never began
+            self._capacity.free_slot(run)
         self._capacity.release(run.call.account, run.size)
         run.finish()
 

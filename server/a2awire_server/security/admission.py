@@ -39,7 +39,7 @@ class Admission:
         )
         if memory.total > memory.limit and not memory.fits(account, _CALL_BYTES):
             raise no_room()
-        text = len("".join(headers)) + len("".join(headers.values()))
+        text = len("".join([*headers, *headers.values()]))
         call.account, call.counted = account, (size := _CALL_BYTES + 128 * len(headers) + 2 * text)
         memory.calls += 1
         memory.total += size

@@ -86,35 +86,31 @@ class HttpApp:
 
         self._pages["/metrics"] = metrics
 
-    async def handle(self, exchange: Exchange) -> None:
+    def handle(self, exchange: Exchange) -> Awaitable[None]:
         verb, path = exchange.verb, exchange.path
         try:
             # A probe may come by any host name, and learns nothing.
             if path in PROBE_PATHS and path[1:] not in self._tenants:
-                await self._answer_probe(exchange)
-                return
+                return _or_refuse(exchange, self._answer_probe(exchange))
             if self._vary:
                 exchange.add_header("vary", "origin")
             peer, base_url = self._origins.locate(exchange)
             if "origin" in exchange.headers:
                 self._origins.check_origin(exchange, base_url)
                 if verb == "OPTIONS":
-                    await answer_preflight(exchange)
-                    return
+                    return _or_refuse(exchange, answer_preflight(exchange))
             call = Call(names.REST, exchange.headers, peer, exchange.certificate, base_url)
             if (verb, path) in self._router.fixed:  # as most calls are, and no page is
                 dialect: Dialect = Rest(call, self._router)
             elif verb == "POST" and (tenant := _jsonrpc_tenant(path)) is not None:
                 dialect = JsonRpc(call, tenant)
             elif page := self._find_page(path):
-                await self._serve_page(exchange, call, *page)
-                return
+                return _or_refuse(exchange, self._serve_page(exchange, call, *page))
             else:
                 dialect = self._rest_dialect(path, call)
         except Exception as error:
-            await refuse_http(exchange, as_a2a_error(error))
-            return
-        await self._transcoder.serve(exchange, call, dialect)
+            return refuse_http(exchange, as_a2a_error(error))
+        return self._transcoder.serve(exchange, call, dialect)
 
     def _rest_dialect(self, path: str, call: Call) -> Dialect:
         """0.3's routes are under /v1, at the root or under a tenant. A tenant named v1 wins."""
@@ -194,7 +190,16 @@ class HttpApp:
         await exchange.respond(307, _TEXT, b"")
 
 
+async def _or_refuse(exchange: Exchange, answering: Awaitable[None]) -> None:
+    try:
+        await answering
+    except Exception as error:
+        await refuse_http(exchange, as_a2a_error(error))
+
+
 def _jsonrpc_tenant(path: str) -> str | None:
     """None if JSON-RPC is not served at this path. At the root, the tenant is empty."""
+    if path == "/":
+        return ""
     found = _JSONRPC_PATH.fullmatch(path)
     return found[1] if found and found[1] not in RESERVED_NAMES else None
