@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from a2awire_server.engine.attempt import Attempt
 
 NOT_STORED = State(0)
+_FEW_TOKENS = 4  # together they are still light
 # A record as the engine reads it. None is one that would leave no trace in the fold.
 Parsed = StreamResponse | Token | Record | None
 
@@ -117,6 +118,7 @@ class LiveTask:
     def absorb(self, records: list[bytes], parsed: Sequence[Parsed], size: int) -> None:
         """Takes in committed records, and passes the public ones on."""
         fold, took_item = self.fold, False
+        tokens: list[Event] = []
         for place, record in enumerate(parsed):
             if type(record) is StreamResponse:
                 if records[place][0] == MESSAGE_TAG:
@@ -126,6 +128,7 @@ class LiveTask:
                 fold.apply(record)
             elif type(record) is Token:
                 fold.append_text(record.pattern.artifact_id, record.text)
+                tokens.append(record)
             elif type(record) is dict:
                 self._unfolded.append((record, self.seq + place + 1))
                 self.has_ledger, took_item = True, took_item or "item" in record
@@ -134,7 +137,10 @@ class LiveTask:
         self.state = fold.state
         if self.size > self._weigh_at:
             self._count(records, parsed)
-        if self.streams:
+        if self.streams and 0 < len(tokens) == len(records) <= _FEW_TOKENS:
+            for stream in self.streams:
+                stream.offer_tokens(tokens)
+        elif self.streams:
             shown = _for_readers(records, parsed)
             for stream in self.streams:
                 stream.offer(shown)

@@ -63,12 +63,14 @@ class Stream:
 
     __slots__ = (
         *("_backlog", "_ended", "_error", "_largest", "_limit", "_queue", "_stall", "_waiter"),
-        *("on_close", "until"),
+        *("on_close", "shortcut", "until"),
     )
 
     def __init__(self, first: Event, until: Stop, limit: int) -> None:
         self.until = until
         self.on_close: Callable[[Stream], None] | None = None
+        # A reader may set this, to write a few tokens without being woken. False if it cannot now.
+        self.shortcut: Callable[[list[Event]], bool] | None = None
         self._limit = limit
         self._largest = 0  # of the batches that it has taken
         self._queue = deque([first])
@@ -77,6 +79,12 @@ class Stream:
         self._error: A2AError | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._stall: asyncio.TimerHandle | None = None
+
+    def offer_tokens(self, tokens: list[Event]) -> None:
+        """As `offer`, for a few events that are all light, and not final."""
+        is_idle = self._waiter is not None and not self._waiter.done()
+        if not (is_idle and self.shortcut and self.shortcut(tokens)):
+            self.offer(tokens)
 
     def offer(self, events: list[Event]) -> None:
         if self._ended:
@@ -143,6 +151,6 @@ class Stream:
         self.wake()
         if self._stall:
             self._stall.cancel()
-        on_close, self.on_close = self.on_close, None
+        on_close, self.on_close, self.shortcut = self.on_close, None, None
         if on_close:
             on_close(self)

@@ -77,6 +77,7 @@ class WholeText:
         self, stream: Stream, *, chunks_too: bool = False, patience: float | None = None
     ) -> None:
         self.until, self.wake, self.close = stream.until, stream.wake, stream.close
+        self.shortcut = None  # never taken, since every event must be shaped
         self._stream = stream
         self._chunks_too = chunks_too
         self._patience = patience

@@ -57,6 +57,10 @@ class Exchange(ABC):
     async def write(self, piece: bytes, last: bool = False) -> None:
         """Sends a piece of a stream, and waits while the caller is behind."""
 
+    def write_now(self, piece: bytes) -> bool:
+        """As `write`, if that would not have to wait. False if nothing was written."""
+        return False
+
     def add_header(self, name: str, value: str) -> None:
         if _CONTROL_CHARACTER.search(value):
             raise ValueError(f"the {name} header would hold a control character")

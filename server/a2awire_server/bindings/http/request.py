@@ -74,6 +74,12 @@ class Request(Exchange):
         if self.connection.caller_behind:
             await self._until_read()
 
+    def write_now(self, piece: bytes) -> bool:
+        if self.connection.caller_behind or not self.chunks_known:
+            return False
+        self._send(b"%x\r\n%b\r\n" % (len(piece), piece))
+        return True
+
     async def _until_read(self) -> None:
         """What was written is counted to the call, so the call lasts until it has gone out."""
         while self.connection.caller_behind and not self.gone:

@@ -47,6 +47,7 @@ class EventWriter:
         try:
             exchange.reply_headers.append(_UNBUFFERED)
             await exchange.start_stream(MEDIA_TYPE, stream.close)
+            stream.shortcut = lambda tokens: exchange.write_now(encode(tokens))
             while (events := await stream.take()) is not None:
                 if (size := size_of(events)) > LIGHT:
                     await exchange.write(await self._encode_held(call, encode, events, size))
