@@ -55,7 +55,8 @@ NEXT_PHASES: dict[Phase, frozenset[Phase]] = {
     ENDED: frozenset(),
 }
 
-_OWNED, _DONE = RunState.RUNNING, RunState.DONE  # looked up once, since an enum makes that slow
+# Looked up once, since an enum makes that slow.
+_OWNED, _DONE, _UNKNOWN = RunState.RUNNING, RunState.DONE, Outcome.UNKNOWN
 
 
 class Staged(Change):
@@ -147,7 +148,7 @@ class Attempt:
             self.sent, self.staged = change, None
             change.run, change.delay = self.run_state, self.delay
             if self.has_ledger:
-                change.taken = self.ledger.taken
+                change.taken = (self._ledger or self.ledger).taken
         return self.sent
 
     def add(self, stored: bytes, parsed: Parsed) -> Staged:
@@ -162,7 +163,7 @@ class Attempt:
     def write(self, record: Record, stored: bytes | None = None) -> Record:
         """Stages a private record."""
         self.add(stored or records.encode(record), record)
-        self.ledger.apply(record, self.seq)
+        (self._ledger or self.ledger).apply(record, self.seq)
         return record
 
     def create(self, message: Message) -> None:
@@ -250,7 +251,7 @@ class Attempt:
 
     async def stored(self) -> Outcome:
         """As `committed`, but it waits out a store that is down."""
-        while (outcome := await self.committed()) is Outcome.UNKNOWN:
+        while (outcome := await self.committed()) is _UNKNOWN:
             pass
         return outcome
 

@@ -6,6 +6,7 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
+from a2awire_server.engine.output import current_step
 from a2awire_server.runtime.logs import current_task_id
 
 Branches = set["asyncio.Task[Any]"]
@@ -25,7 +26,8 @@ def _make_task(inner: Any, loop: Any, work: Any, /, **options: Any) -> Any:
     guarded = _without_exit(work)
     task = inner(loop, guarded, **options) if inner else asyncio.Task(guarded, loop=loop, **options)
     task.add_done_callback(lambda _: work.close())  # in case it was canceled before its start
-    if (branches := current_branches.get()) is not None:
+    # Tasks that a step leaves behind, such as those of a connection pool, are not branches.
+    if (branches := current_branches.get()) is not None and not current_step.get():
         branches.add(task)
         task.add_done_callback(branches.discard)
     return task

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from a2awire_server.authoring.endings import Failed
 from a2awire_server.engine import records
-from a2awire_server.engine.attempt import WAITING, Attempt
+from a2awire_server.engine.attempt import CLOSING, WAITING, Attempt
 from a2awire_server.engine.idling import Idling
 from a2awire_server.engine.ordering import Ordering
 from a2awire_server.engine.output import Step, check_room, current_step
@@ -80,7 +80,7 @@ class Calls:
     @property
     def is_writable(self) -> bool:
         """Protected work outlasts its run, but must add nothing to the turn that follows."""
-        return self.attempt.is_open and self.ledger.turn == self.turn
+        return self.attempt.phase < CLOSING and self.ledger.turn == self.turn
 
     def check_writable(self) -> None:
         if not self.is_writable:
@@ -118,8 +118,7 @@ class Calls:
         return found
 
     def end(self, key: str, **outcome: Any) -> Record:
-        outcome["is"], outcome["key"] = "end", key
-        return self.write(outcome)
+        return self.write({"is": "end", "key": key, **outcome})
 
     async def hand_out(self, outcome: Record) -> None:
         """Returns when the function may have this outcome: it is stored, and next in order."""

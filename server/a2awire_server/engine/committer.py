@@ -15,7 +15,7 @@ from a2awire_protocol.lifecycle import TERMINAL
 from a2awire_server.engine.attempt import CLOSING, ENDED, OPENING, Attempt, Staged
 from a2awire_server.engine.cache import TaskCache
 from a2awire_server.engine.errors import Damaged, not_found, out_of_reach
-from a2awire_server.engine.gathering import gathered
+from a2awire_server.engine.gathering import Gathering
 from a2awire_server.engine.live import LiveTask
 from a2awire_server.engine.loading import take_in
 from a2awire_server.engine.reading import report_damage
@@ -190,7 +190,7 @@ class Committer:
                 self._wakeup = loop.create_future()
                 await self._wakeup
             if self.cache.memory.calls > 1:  # a lone call waits for nothing
-                await gathered(self._dirty, self.store.durable)
+                await Gathering(self._dirty, self.store.durable).done
             committed = not self._dirty or await self._commit()
             if self._loop is not this:  # that commit was slow, and another loop has gone on
                 self._wake()

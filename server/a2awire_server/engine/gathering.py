@@ -9,19 +9,21 @@ _ENOUGH, _ENOUGH_FOR_A_FLUSH = 16, 32
 _LONGEST_SECONDS = 0.015  # turns are slow while an agent computes between its awaits
 
 
-def gathered(batch: Sized, is_flushed: bool) -> "asyncio.Future[None]":
-    """Done when the batch is large enough, or has stopped growing."""
-    loop = asyncio.get_running_loop()
-    done, give_up_at = loop.create_future(), loop.time() + _LONGEST_SECONDS
-    enough = _ENOUGH_FOR_A_FLUSH if is_flushed else _ENOUGH
+class Gathering:
+    """`done` resolves when the batch is large enough, or has stopped growing."""
 
-    def look(size_before: int, turns_left: int) -> None:
-        size = len(batch)
+    def __init__(self, batch: Sized, is_flushed: bool) -> None:
+        self._batch = batch
+        self._enough = _ENOUGH_FOR_A_FLUSH if is_flushed else _ENOUGH
+        self._loop = asyncio.get_running_loop()
+        self._give_up_at = self._loop.time() + _LONGEST_SECONDS
+        self.done = self._loop.create_future()
+        self._look(-1, 0)
+
+    def _look(self, size_before: int, turns_left: int) -> None:
+        size = len(self._batch)
         turns_left = turns_left - 1 if size == size_before else _QUIET_TURNS
-        if turns_left and 0 < size < enough and loop.time() < give_up_at:
-            loop.call_soon(look, size, turns_left)
-        elif not done.done():  # or its committer has been stopped
-            done.set_result(None)
-
-    look(-1, 0)
-    return done
+        if turns_left and 0 < size < self._enough and self._loop.time() < self._give_up_at:
+            self._loop.call_soon(self._look, size, turns_left)
+        elif not self.done.done():  # or its committer has been stopped
+            self.done.set_result(None)

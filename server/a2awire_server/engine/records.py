@@ -8,12 +8,13 @@ import base64
 import hashlib
 import uuid
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import groupby
 from typing import Any, TypeVar
 
 import orjson
 from google.protobuf.message import Message as ProtoMessage
-from google.protobuf.wrappers_pb2 import BytesValue
+from google.protobuf.wrappers_pb2 import BytesValue, UInt64Value
 
 from a2awire_protocol import StreamResponse
 from a2awire_server.stores.model import PRIVATE_TAG
@@ -26,7 +27,13 @@ _TAG, _BYTES_VALUE_TAG = bytes([PRIVATE_TAG]), b"\x0a"
 
 
 def encode(record: Record) -> bytes:
-    return _TAG + BytesValue(value=orjson.dumps(record)).SerializeToString()[1:]
+    content = orjson.dumps(record)
+    return _tag_and_length(len(content)) + content
+
+
+@lru_cache(maxsize=1024)
+def _tag_and_length(length: int) -> bytes:
+    return _TAG + UInt64Value(value=length).SerializeToString()[1:]
 
 
 def decode(stored: bytes) -> Record | StreamResponse:

@@ -4,8 +4,7 @@ import asyncio
 import contextvars
 import logging
 from collections.abc import Awaitable, Callable, Mapping
-from functools import cached_property
-from typing import Any
+from typing import Any, NoReturn
 
 from google.protobuf.struct_pb2 import Struct
 
@@ -76,6 +75,10 @@ class Run:
         self.on_finish: Callable[[], object] | None = None
         self.time_used = 0.0  # of its turn's deadline
         self._deadline: asyncio.TimerHandle | None = None
+        self._calls: Calls | None = None
+        self._questions: Questions | None = None
+        self._mailbox: waits.Inbox | None = None
+        self._refusals: Refusals | None = None
 
     # Its life.
 
@@ -126,8 +129,7 @@ class Run:
         if self.has_calls:
             # These refer back to the run, and would keep its task in memory until a collection.
             self.has_calls = False
-            for name in ("calls", "questions", "mailbox"):
-                vars(self).pop(name, None)
+            self._calls = self._questions = self._mailbox = None
         if self.on_finish:
             try:
                 self.on_finish()
@@ -137,23 +139,22 @@ class Run:
 
     # The parts that only some functions need.
 
-    @cached_property
+    @property
     def calls(self) -> Calls:
-        assert self.attempt
-        self.has_calls = True
-        return Calls(self, self.attempt)
+        if self._calls is None:
+            assert self.attempt
+            self._calls, self.has_calls = Calls(self, self.attempt), True
+        return self._calls
 
-    @cached_property
+    @property
     def questions(self) -> Questions:
-        return Questions(self.calls)
+        self._questions = self._questions or Questions(self.calls)
+        return self._questions
 
-    @cached_property
+    @property
     def mailbox(self) -> waits.Inbox:
-        return waits.Inbox(self.calls)
-
-    @cached_property
-    def _refusals(self) -> Refusals:
-        return Refusals()
+        self._mailbox = self._mailbox or waits.Inbox(self.calls)
+        return self._mailbox
 
     @property
     def polls(self) -> int:
@@ -227,11 +228,15 @@ class Run:
         step = self._own_step()
         if self.attempt and step and step.once:
             return self.attempt.is_open
-        return await self._refusals.refuse(self)
+        return await self._refuse()
+
+    async def _refuse(self) -> NoReturn:
+        self._refusals = self._refusals or Refusals()
+        await self._refusals.refuse(self)
 
     async def _active_calls(self) -> Calls:
         if self.over or self.attempt is None:
-            await self._refusals.refuse(self)
+            await self._refuse()
         saving.count_from_checkpoint(self)
         return self.calls
 

@@ -34,6 +34,7 @@ from a2awire_server.engine.capacity import size_of_run
 from a2awire_server.engine.checkpoint import Checkpoint
 from a2awire_server.engine.live import LiveTask
 from a2awire_server.engine.mail import take_mail
+from a2awire_server.engine.output import current_step
 from a2awire_server.engine.parts import Parts
 from a2awire_server.engine.records import Record
 from a2awire_server.engine.results import emit_result
@@ -182,6 +183,7 @@ class Runner:
         if agent.resume:
             run.branches = set()
             current_branches.set(run.branches)
+            current_step.set(None)  # its request may have come from inside another task's step
         try:
             try:
                 if run.over:

@@ -8,7 +8,6 @@ from typing import Any
 from a2awire_server.authoring.endings import Ending
 from a2awire_server.authoring.errors import StepFailed, StepInterrupted
 from a2awire_server.engine.attempt import WAITING
-from a2awire_server.engine.branches import current_branches
 from a2awire_server.engine.calls import Calls
 from a2awire_server.engine.output import Step, current_step
 from a2awire_server.engine.records import Record, from_ranges, to_ranges
@@ -33,7 +32,7 @@ async def run_step(
             await calls.before_new()
             if calls.attempt.phase is WAITING:
                 await calls.idling.wake_up()
-            calls.check()
+                calls.check()
             if key in calls.ledger.begun:
                 outcome = calls.end(key, interrupted=True)
             else:
@@ -71,8 +70,7 @@ async def _perform(
         await calls.attempt.stored()
         calls.check_writable()
     calls.steps.add(step)
-    # Tasks that a step leaves behind, such as those of a connection pool, are not branches.
-    in_step, unwatched = current_step.set(step), current_branches.set(None)
+    in_step = current_step.set(step)
     outcome: Record
     try:
         call = awaitable(function)
@@ -82,16 +80,18 @@ async def _perform(
     except (Exception, SystemExit) as error:
         outcome, cause = {"error": type(error).__name__, "reason": _text_of(error)}, error
     else:
-        outcome = _storable(value, function)
+        try:
+            outcome = {"value": Values(function).write(value)}
+        except TypeError as error:
+            outcome = {"unstorable": _text_of(error)}
     finally:
-        current_branches.reset(unwatched)
         current_step.reset(in_step)
         calls.steps.remove(step)
     if not step.once:
         calls.check()
     if step.output:
         outcome["output"] = to_ranges(step.output)
-    return calls.end(key, began=began, **outcome), cause
+    return calls.write({"is": "end", "key": key, "began": began, **outcome}), cause
 
 
 async def _retry(step: Step, call: Callable[..., Any], args: Any, retries: int) -> Any:
@@ -104,13 +104,6 @@ async def _retry(step: Step, call: Callable[..., Any], args: Any, retries: int) 
             log.warning("the step %r raised %s; trying again", step.name, type(error).__name__)
         await asyncio.sleep(min(FIRST_RETRY_SECONDS * 2 ** min(tried, 20), LAST_RETRY_SECONDS))
     return await call(*args)
-
-
-def _storable(value: Any, function: Callable[..., Any]) -> Record:
-    try:
-        return {"value": Values(function).write(value)}
-    except TypeError as error:
-        return {"unstorable": _text_of(error)}
 
 
 def _text_of(error: BaseException) -> str:
