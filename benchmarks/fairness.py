@@ -17,7 +17,7 @@ from benchmarks.report import millis, times
 HOG, OTHER = "h" * 32, "o" * 32
 OVERLOAD = 5
 _RUNNING, _QUEUED, _STREAMS = 10, 30, 40  # the limits, at the usual size
-_SECONDS, _PAUSE_SECONDS = 1.5, 0.005
+_SECONDS, _PAUSE_SECONDS = 4, 0.005
 # gRPC takes calls in the order in which they came, so a faster onset would measure that queue.
 _NEW_CALLERS_A_SECOND = 1000
 _LONGEST_SECONDS = 120  # after which the hog stops by itself

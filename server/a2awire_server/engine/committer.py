@@ -53,6 +53,7 @@ class Committer:
         self.offered: dict[bytes, str] = {}  # sends that quick replies have, with their tasks' ids
         self.loops: set[asyncio.Task[None]] = set()
         self.on_stored: Callable[[Staged], None] | None = None
+        self.is_worth_gathering: Callable[[], bool] = lambda: False
         self.on_start: Listener = _ignore  # a change that `starts` is stored
         self.on_mail: Listener = _ignore  # its task's inbox has a new item
         self.on_end: Listener = _ignore
@@ -189,7 +190,7 @@ class Committer:
             if not self._dirty and not self._stale:
                 self._wakeup = loop.create_future()
                 await self._wakeup
-            if self.cache.memory.calls > 1:  # a lone call waits for nothing
+            if self.is_worth_gathering():
                 await Gathering(self._dirty, self.store.durable).done
             committed = not self._dirty or await self._commit()
             if self._loop is not this:  # that commit was slow, and another loop has gone on

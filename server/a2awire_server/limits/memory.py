@@ -54,7 +54,6 @@ class Memory:
         # New tasks stop short, so that those who have them can still read and cancel them.
         self.task_limit = self.limit * 3 // 4
         self.total = 0
-        self.calls = 0  # that are open
         self.passing = 0  # the part of the total that is on its way in or out
         self.grpc_reads = WaitingLine(_GRPC_READS)
         self._store_reads = WaitingLine(_STORE_READS)

@@ -29,6 +29,7 @@ class Admission:
         self.memory = memory
         self.tells_apart = authenticates or settings.exposed
         self.turnstile = Turnstile()
+        self._open_calls = 0
         self._everyone = memory.account("")
 
     def enter(self, call: Call) -> "asyncio.Future[None] | None":
@@ -41,17 +42,26 @@ class Admission:
             raise no_room()
         text = len("".join([*headers, *headers.values()]))
         call.account, call.counted = account, (size := _CALL_BYTES + 128 * len(headers) + 2 * text)
-        memory.calls += 1
+        self._open_calls += 1
         memory.total += size
         account.bytes += size
         return self.turnstile.enter(account) if self.tells_apart else None
 
+    def is_worth_gathering(self) -> bool:
+        """Whether a commit should wait a moment for other calls.
+
+        A lone call waits for nothing, and nor does a light caller's beside a busy one.
+        """
+        return self._open_calls > 1 and not self.turnstile.is_holding
+
     def leave(self, call: Call, _: object = None) -> None:
         """For every call, whether it entered or not. It can be a task's done callback."""
-        self.memory.calls -= call.counted > 0
+        self._open_calls -= call.counted > 0
         self.memory.total -= call.counted
         call.account.bytes -= call.counted
         call.hold = None
+        if self.tells_apart:
+            self.turnstile.leave(call.account)
 
     async def parse(self, call: Call, data: bytes, parse: Callable[[bytes], Any]) -> Any:
         """For a request that is not small. The call holds it until it is stored or answered."""

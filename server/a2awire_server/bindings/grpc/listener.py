@@ -5,7 +5,7 @@ import ssl
 from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 from urllib.parse import unquote
 
 import grpc
@@ -158,9 +158,11 @@ class GrpcListener:
                         await _echo_extensions(call, context)
                     return reply
             except Exception as error:
-                # gRPC keeps this frame until the next collection.
-                request = data = None  # noqa: F841
-                await _abort(context, error)
+                ending = [await _abort(context, error)]
+            # gRPC keeps that exception with the call, and it keeps this frame. Whatever the frame
+            # still held would stay, in a cycle, until a collection stopped every other call.
+            request = data = requests = context = task = None  # noqa: F841
+            raise ending.pop()
 
         # On the wire these are unary requests. Taking them as streams lets the handler start
         # before the message has come: to refuse a stranger unread, and to time a slow sender.
@@ -261,14 +263,19 @@ async def _echo_extensions(call: Call, context: Context) -> None:
     )
 
 
-async def _abort(context: Context, raised: Exception) -> NoReturn:
+async def _abort(context: Context, raised: Exception) -> BaseException:
+    """Tells the caller, and gives the exception with which the handler must end."""
     if isinstance(raised, grpc.aio.BaseError):
-        raise asyncio.CancelledError  # the call is gone, so there is no one to tell
+        return asyncio.CancelledError()  # the call is gone, so there is no one to tell
     error = refusal_for(raised)
     trailers: list[tuple[str, str | bytes]] = [
         (names.GRPC_STATUS_TRAILER, errors.to_grpc_status(error))
     ]
     if isinstance(error, Unauthenticated | PermissionDenied):
         trailers.append(("www-authenticate", challenge(error)))
-    await context.abort(grpc.StatusCode[error.grpc_code], error.message, tuple(trailers))
+    try:
+        await context.abort(grpc.StatusCode[error.grpc_code], error.message, tuple(trailers))
+    except grpc.aio.AbortError as ending:
+        ending.__context__ = None
+        return ending.with_traceback(None)
     raise AssertionError("abort returned")
