@@ -173,6 +173,7 @@ async def _subscribe(server, task_id):
     for binding in BINDINGS:
         async with heavy_caller(server, binding) as caller:
             await caller.prepare("SubscribeToTask", {"id": task_id})(read=False)
+            await asyncio.sleep(1)  # the answer's head comes before its first event is written
 
 
 async def _push(server, part, hook, delivered):

@@ -122,7 +122,12 @@ async def heavy_caller(server, binding, key=None):
     async with aiohttp.ClientSession(
         server.url, headers=headers, connector=aiohttp.TCPConnector(limit=0)
     ) as session:
-        yield HttpCaller(session, jsonrpc=binding == "JSON-RPC")
+        caller = HttpCaller(session, jsonrpc=binding == "JSON-RPC")
+        try:
+            yield caller
+        finally:
+            for unread in caller.unread:
+                unread.close()
 
 
 async def start_task(server, *parts, **fields):

@@ -1,10 +1,8 @@
 """Reads a request in protobuf form, with the limits and the field paths that JSON gets."""
 
-from collections import defaultdict
-from functools import cache
-from typing import Any, TypeVar
+from itertools import chain, islice
+from typing import TypeVar
 
-from google.protobuf import descriptor_pb2, descriptor_pool
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.message import DecodeError
 from google.protobuf.message import Message as ProtoMessage
@@ -12,6 +10,7 @@ from google.protobuf.message_factory import GetMessageClass
 
 from a2awire_protocol import fields, values
 from a2awire_protocol.fields import Field, MessageType
+from a2awire_protocol.levels import levels, top_level
 from a2awire_protocol.validation import checker
 from a2awire_protocol.values import Fault
 
@@ -36,38 +35,12 @@ def parse_binary(kind: type[M], data: bytes, max_values: int | None = None) -> M
     return message
 
 
-@cache
-def _shallow(message_type: MessageType) -> Any:
-    """A class that reads one level of a message, and leaves each field a list of its bytes."""
-    file = descriptor_pb2.FileDescriptorProto(name="shallow.proto", syntax="proto3")
-    level = file.message_type.add(name="Level")
-    for field in message_type.fields:
-        level.field.add(
-            name=field.name, number=field.number, type="TYPE_BYTES", label="LABEL_REPEATED"
-        )
-    pool = descriptor_pool.DescriptorPool()
-    pool.Add(file)
-    return GetMessageClass(pool.FindMessageTypeByName("Level"))
-
-
-def _one_level(message_type: MessageType, data: bytes) -> list[tuple[Field, Any]]:
-    found = _shallow(message_type).FromString(data).ListFields()
-    return [(message_type.fields_by_number[field.number], items) for field, items in found]
-
-
 def _limit_values(root: MessageType, data: bytes, limit: int) -> None:
-    """Messages laid end to end read as one, so each level takes one parse for each type in it."""
-    level, count = {root: [data]}, 0
-    for _ in range(_PROTOBUF_DEPTH):
-        below: dict[MessageType, list[bytes]] = defaultdict(list)
-        for message_type, pieces in level.items():
-            for field, items in _one_level(message_type, b"".join(pieces)):
-                count += len(items) if fields.is_repeated(field) else 0
-                if max(count, len(items)) > limit:
-                    raise values.too_many(limit)
-                if field.message_type:
-                    below[field.message_type] += items[:]
-        level = below
+    count = 0
+    for field, items in chain.from_iterable(islice(levels(root, data), _PROTOBUF_DEPTH)):
+        count += len(items) if fields.is_repeated(field) else 0
+        if max(count, len(items)) > limit:
+            raise values.too_many(limit)
 
 
 def _malformed(message_type: MessageType) -> Fault:
@@ -77,7 +50,7 @@ def _malformed(message_type: MessageType) -> Fault:
 def _locate(message_type: MessageType, data: bytes) -> Fault:
     """Finds why `data` does not parse, by reading it one level at a time."""
     try:
-        present = _one_level(message_type, data)
+        present = top_level(message_type, data)
     except DecodeError:
         return _malformed(message_type)
     if message_type.full_name in (fields.STRUCT, fields.VALUE, fields.LIST_VALUE):

@@ -1,17 +1,17 @@
 """A task is its events folded together. Server, stores and client all fold with this."""
 
-from collections.abc import Iterable
+from itertools import count
 
 from google.protobuf.struct_pb2 import Struct
 
 from a2awire_generated.a2a_pb2 import (
     Artifact,
-    Part,
     StreamResponse,
     Task,
     TaskArtifactUpdateEvent,
     TaskStatusUpdateEvent,
 )
+from a2awire_protocol.joining import close_seams, is_seam, join_text
 from a2awire_protocol.lifecycle import RUNNING, TERMINAL, State
 from a2awire_protocol.names import KEEP_IN_HISTORY
 
@@ -22,17 +22,18 @@ class TaskFold:
     """Keeps `task` up to date, at a cost for each event that does not grow with the task.
 
     An artifact's chunks of text are joined when the task pauses or ends. Joining each as it came
-    would copy all the text before it, so until then `copy_task` joins them for a reader.
+    would copy all the text before it, so until then `copy` joins them for a reader.
     """
 
-    __slots__ = ("_artifacts", "_task", "_texts", "_texts_of", "_unjoined_from", "state")
+    __slots__ = ("_artifacts", "_seams", "_task", "_texts", "_texts_of", "_unjoined_from", "state")
 
     def __init__(self) -> None:
         self._task = Task()
         self.state = _NO_STATE  # as the events leave it, and quicker to read than the task's
         self._artifacts: dict[str, Artifact] = {}
-        # For each artifact that was appended to, the index of its first part since the last join.
+        # For each artifact that was appended to since the last join, its first new part's index.
         self._unjoined_from: dict[str, int] = {}
+        self._seams: dict[str, list[int]] = {}  # for each that has been joined
         self._texts: list[str] | None = None  # appended to the artifact `_texts_of`, not yet in it
         self._texts_of = ""
 
@@ -70,7 +71,8 @@ class TaskFold:
             task.history.append(event.message)
         elif kind == "task":
             task.CopyFrom(event.task)
-            self.state, self._artifacts, self._unjoined_from = task.status.state, {}, {}
+            self.state = task.status.state
+            self._artifacts, self._unjoined_from, self._seams = {}, {}, {}
             for artifact in task.artifacts[:]:
                 self._artifacts[artifact.artifact_id] = artifact
 
@@ -87,17 +89,37 @@ class TaskFold:
             task.history.append(task.status.message)
         if update.HasField("metadata"):
             _merge(task.metadata, update.metadata)
-        if self._unjoined_from and state not in RUNNING:
-            self.join_chunks(again=state in TERMINAL)
+        if (self._unjoined_from or self._seams) and state not in RUNNING:
+            self.join_chunks(wholly=state in TERMINAL)
 
-    def join_chunks(self, again: bool = False) -> None:
-        """Call it now and then on a very long stream, and no one join will take long."""
+    def join_chunks(self, wholly: bool = False) -> None:
+        """Call it now and then on a very long stream, and no one join will take long.
+
+        What is joined is left alone, or many joins would cost their number squared. That leaves a
+        seam between one join and the next, unless it is done `wholly`.
+        """
         self._add_texts()
-        # What is joined is left alone, or many joins would cost their number squared.
         for artifact_id, start in self._unjoined_from.items():
-            artifact = self._artifacts[artifact_id]
-            join_text(artifact, 0 if again else start)
-            self._unjoined_from[artifact_id] = len(artifact.parts)
+            artifact, seams = self._artifacts[artifact_id], self._seams.setdefault(artifact_id, [])
+            join_text(artifact, start)
+            seams += [start] if is_seam(artifact, start) else []
+        self._unjoined_from.clear()
+        for artifact_id, seams in self._seams.items() if wholly else ():
+            close_seams(self._artifacts[artifact_id], seams)
+            seams.clear()
+
+    def copy(self, into: Task, history_length: int | None = None) -> Task:
+        """As `copy_task`, with all its chunks of text joined."""
+        copy_task(self.task, into, history_length)
+        if self._unjoined_from or any(self._seams.values()):
+            twin = TaskFold()
+            twin._seams = {id: seams.copy() for id, seams in self._seams.items() if seams}
+            twin._unjoined_from = self._unjoined_from.copy()
+            places = dict(zip(self._artifacts, count()))
+            for artifact_id in (*twin._seams, *twin._unjoined_from):
+                twin._artifacts[artifact_id] = into.artifacts[places[artifact_id]]
+            twin.join_chunks(wholly=True)
+        return into
 
     def _apply_artifact(self, update: TaskArtifactUpdateEvent) -> None:
         chunk = update.artifact
@@ -108,11 +130,12 @@ class TaskFold:
             artifact.CopyFrom(chunk)
         elif not update.append:
             artifact.CopyFrom(chunk)
-            if artifact_id in self._unjoined_from:
+            if self._seams.pop(artifact_id, None) is not None or artifact_id in self._unjoined_from:
                 self._unjoined_from[artifact_id] = 0
         else:
             if artifact_id not in self._unjoined_from:
-                self._unjoined_from[artifact_id] = 0
+                was_joined = artifact_id in self._seams
+                self._unjoined_from[artifact_id] = len(artifact.parts) if was_joined else 0
             if chunk.name or chunk.description or chunk.extensions or chunk.HasField("metadata"):
                 artifact.parts.extend(chunk.parts)
                 artifact.name = artifact.name or chunk.name
@@ -132,61 +155,21 @@ def _unmark(task: Task) -> bool:
     return True
 
 
-def is_plain_text(part: Part) -> bool:
-    """Whether a part is text with nothing of its own that joining it to others would lose."""
-    return part.HasField("text") and not (part.HasField("metadata") or part.filename)
-
-
-def join_text(artifact: Artifact, start: int = 0) -> None:
-    """Makes one part of each run of plain text of one media type, from the index `start` on."""
-    parts = artifact.parts
-    if len(parts) - start > 1:
-        runs = _runs(parts[start:])
-        if len(runs) < len(parts) - start:
-            del parts[start:]
-            for first, texts in runs:
-                parts.append(
-                    Part(text="".join(texts), media_type=first.media_type) if texts else first
-                )
-
-
-def _runs(parts: Iterable[Part]) -> list[tuple[Part, list[str]]]:
-    """The first part of each run, and the run's texts. Any other part is a run with none."""
-    runs: list[tuple[Part, list[str]]] = []
-    texts: list[str] = []
-    media_type = ""
-    for part in parts:
-        if not is_plain_text(part):
-            runs.append((part, texts := []))
-        elif texts and part.media_type == media_type:
-            texts.append(part.text)
-        else:
-            runs.append((part, texts := [part.text]))
-            media_type = part.media_type
-    return runs
-
-
 def _merge(target: Struct, changes: Struct) -> None:
     for key, value in changes.fields.items():
         target.fields[key].CopyFrom(value)
 
 
-def copy_task(
-    task: Task, into: Task, history_length: int | None = None, artifacts: bool = True
-) -> Task:
+def copy_task(task: Task, into: Task, history_length: int | None = None) -> Task:
     """Copies as much of a task as a caller asked for, without touching the rest."""
-    if history_length is None and artifacts:
+    if history_length is None:
         into.CopyFrom(task)
-    else:
-        into.id, into.context_id = task.id, task.context_id
-        into.status.CopyFrom(task.status)
-        if artifacts:
-            into.artifacts.extend(task.artifacts)
-        if history_length != 0:
-            into.history.extend(task.history[-history_length:] if history_length else task.history)
-        if task.HasField("metadata"):
-            into.metadata.CopyFrom(task.metadata)
-    if task.status.state in RUNNING:
-        for artifact in into.artifacts:
-            join_text(artifact)
+        return into
+    into.id, into.context_id = task.id, task.context_id
+    into.status.CopyFrom(task.status)
+    into.artifacts.extend(task.artifacts)
+    if history_length:
+        into.history.extend(task.history[-history_length:])
+    if task.HasField("metadata"):
+        into.metadata.CopyFrom(task.metadata)
     return into

@@ -1,11 +1,14 @@
 """What makes a message valid, whichever binding it came by: the proto's marks, and a few rules."""
 
+import re
 from collections.abc import Callable
 from functools import cache
+from itertools import islice
 from typing import Any
 
 from google.protobuf.descriptor import FieldDescriptor
 from google.protobuf.duration_pb2 import Duration
+from google.protobuf.message import EncodeError
 from google.protobuf.message import Message as ProtoMessage
 from google.protobuf.struct_pb2 import Value
 from google.protobuf.timestamp_pb2 import Timestamp
@@ -13,6 +16,7 @@ from google.protobuf.timestamp_pb2 import Timestamp
 from a2awire_protocol import fields, scalars, values
 from a2awire_protocol.codec import enum_problem
 from a2awire_protocol.fields import Field, MessageType
+from a2awire_protocol.levels import levels
 from a2awire_protocol.values import Fault
 
 Check = Callable[[Any], None]
@@ -20,6 +24,9 @@ Check = Callable[[Any], None]
 MAX_ID_LENGTH = 256
 MAX_PAGE_SIZE = 100
 _MAX_REPORTED = 5
+_WALKED_BYTES = 1024
+# The tag of a Value's number, and a double whose exponent is all ones.
+_NOT_FINITE = re.compile(rb"\x11.{6}[\xf0-\xff][\x7f\xff]", re.DOTALL)
 _SECONDS_IN_10000_YEARS = 315_576_000_000
 _YEAR_1, _YEAR_10000 = -62_135_596_800, 253_402_300_800
 
@@ -48,8 +55,8 @@ def validate(message: ProtoMessage) -> None:
 def checker(message_type: MessageType) -> Check:
     """A function that raises Fault for a message of this type that is not valid."""
     known: dict[str, Check] = {
-        fields.STRUCT: values.check_struct,
-        fields.VALUE: values.check_value,
+        fields.STRUCT: _unless_plainly_valid(values.check_struct),
+        fields.VALUE: _unless_plainly_valid(values.check_value),
         fields.LIST_VALUE: lambda items: values.check_value(Value(list_value=items)),
         fields.TIMESTAMP: _check_timestamp,
         fields.DURATION: _rule(_is_duration, "must be a duration of at most 10,000 years"),
@@ -88,6 +95,26 @@ def checker(message_type: MessageType) -> Check:
             raise _Faults(absent + faults)
 
     return check
+
+
+def _unless_plainly_valid(check: Check) -> Check:
+    """Spares large data the walk, if its bytes show that it has no NaN and is not too deep."""
+
+    def check_if_in_doubt(data: Any) -> None:
+        try:
+            wire = data.SerializeToString()
+        except EncodeError:  # which the walk will explain
+            wire = b""
+        # An array takes two levels of messages, and an object three.
+        too_deep = islice(levels(data.DESCRIPTOR, wire), 2 * values.MAX_DEPTH, None)
+        if (
+            len(wire) < _WALKED_BYTES
+            or _NOT_FINITE.search(wire)
+            or next(too_deep, None) is not None
+        ):
+            check(data)
+
+    return check_if_in_doubt
 
 
 def _field_checker(field: Field) -> Check | None:

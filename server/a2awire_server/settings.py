@@ -160,7 +160,7 @@ class Settings:
         "When a gRPC client is asked to connect again, so that load spreads; 0 is never.")
     max_connections: int | None = _setting(
         _LIMITS, None, positive(parsers.count), "N",
-        "Connections on each port. Unset, it follows the limit on open files.")
+        "Connections on each port. Unset, as many as open files and memory allow.")
     max_parts: int = _setting(
         _LIMITS, 1000, positive(parsers.count), "N", "Parts in one message.")
     max_values: int = _setting(

@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from google.protobuf.json_format import MessageToDict, ParseDict
 
 from a2awire_protocol import StreamResponse, Task, TaskFold
-from a2awire_protocol.fold import copy_task
 from a2awire_protocol.lifecycle import FAILED
 from a2awire_server.engine.errors import CUT_OFF
 from tests.chaos.agents import expected_output
@@ -132,7 +131,7 @@ def _versions(log):
     fold, versions = TaskFold(), []
     for event in log:
         fold.apply(event)
-        versions.append(copy_task(fold.task, Task()))
+        versions.append(fold.copy(Task()))
     return versions
 
 

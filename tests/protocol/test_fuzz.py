@@ -191,7 +191,7 @@ def test_bearer_tokens(run, issuer, data):
     if data.draw(st.integers(0, 3)) == 3:
         token = data.draw(spliced(token))
     try:
-        caller = run(issuer.verifier.verify(token.decode("latin-1")))
+        caller = run(issuer.verifier.verify(token.decode("latin-1"), None))
     except Unauthenticated as error:
         assert error.message.encode()
         return

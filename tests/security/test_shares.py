@@ -84,6 +84,28 @@ async def test_a_busy_caller_is_paced_only_while_another_is_about(monkeypatch):
     assert gate.enter(other) is None
     waiting = list(filter(None, (gate.enter(hog) for _ in range(100))))
     assert (len(waiting), gate.enter(other)) == (92, None)
+    gate.leave(other)
     await waiting[0]
     assert sum(turn.done() for turn in waiting) == 3
     await asyncio.gather(*waiting)
+
+
+async def test_a_light_caller_has_the_right_of_way_but_cannot_shut_a_busy_one_out(monkeypatch):
+    clock, ticks = SimpleNamespace(now=100.0), []
+    monkeypatch.setattr(
+        turnstile, "time", SimpleNamespace(monotonic=lambda: clock.now, process_time=lambda: 0.0)
+    )
+    gate, hog = turnstile.Turnstile(), Account()
+    gate._loop = SimpleNamespace(
+        call_later=lambda _, *tick: ticks.append(tick), create_future=asyncio.Future
+    )
+    gate.enter(Account())
+    waiting = list(filter(None, (gate.enter(hog) for _ in range(5000))))
+    started = []  # by each millisecond, in every one of which a light caller's call begins
+    for _ in range(2000):
+        assert gate.enter(Account()) is None
+        clock.now += 0.001
+        tick, *arguments = ticks.pop()
+        tick(*arguments)
+        started.append(sum(map(asyncio.Future.done, waiting[:800])))
+    assert started[900] == 0 and started[-1] > 400

@@ -4,9 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from a2awire_protocol import StreamResponse, TaskFold, to_json
-from a2awire_protocol.fold import copy_task
-from a2awire_protocol.lifecycle import WORKING
+from a2awire_protocol import StreamResponse, Task, TaskFold, to_json
+from a2awire_protocol.lifecycle import COMPLETED
 from a2awire_server import agent
 from a2awire_server.engine.tokens import LONGEST_TOKEN, Token, TokenPattern
 from tests.support.wire import output_of, state_of
@@ -27,20 +26,38 @@ def test_a_token_is_written_as_its_event_would_be(context_id, artifact_id, texts
         assert (token.json, token.wire) == (to_json(event), event.SerializeToString())
 
 
-@given(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from(["token", "event", "replace"]))))
-def test_tokens_fold_as_their_events_would(steps):
-    quick, plain = TaskFold(), TaskFold()
-    quick.task.status.state = plain.task.status.state = WORKING
+STEPS = ["token", "token", "event", "data", "replace", "join", "look"]
+
+
+@given(st.lists(st.tuples(st.sampled_from("ab"), st.sampled_from(STEPS)), max_size=30))
+def test_a_copy_has_all_text_joined_however_it_was_folded(steps):
+    fold, expected = TaskFold(), {}
     for number, (artifact_id, kind) in enumerate(steps):
         event = appending(artifact_id, str(number))
         event.artifact_update.append = kind != "replace"
-        plain.apply(event)
-        if kind == "token":
-            quick.append_text(artifact_id, str(number))
-        else:
-            quick.apply(event)
-    shown = [copy_task(fold.task, type(fold.task)()) for fold in (quick, plain)]
-    assert shown[0] == shown[1]
+        [part] = event.artifact_update.artifact.parts
+        if kind == "data":
+            part.data.number_value = number
+        if kind == "join":
+            fold.join_chunks()
+        elif kind != "look":
+            if kind == "token":
+                fold.append_text(artifact_id, part.text)
+            else:
+                fold.apply(event)
+            before = [] if kind == "replace" else expected.get(artifact_id, [])
+            if before and before[-1] and part.text:
+                expected[artifact_id] = [*before[:-1], before[-1] + part.text]
+            else:
+                expected[artifact_id] = [*before, part.text]
+        if kind == "look" or number == len(steps) - 1:
+            assert texts_in(fold.copy(Task())) == expected
+    fold.apply(StreamResponse(status_update={"status": {"state": COMPLETED}}))
+    assert texts_in(fold.task) == expected
+
+
+def texts_in(task):
+    return {each.artifact_id: [part.text for part in each.parts] for each in task.artifacts}
 
 
 async def test_tokens_keep_their_place_among_other_output(start):

@@ -5,7 +5,6 @@ import logging
 from random import Random
 
 from a2awire_protocol import Task, TaskFold, state_name, text_of
-from a2awire_protocol.fold import copy_task
 from a2awire_server.delegation.delegator import ClientDelegator
 from a2awire_server.engine import records
 from a2awire_server.engine.engine import Engine
@@ -262,7 +261,7 @@ class StoredTask:
         fold, self.versions = TaskFold(), []
         for event in self.events:
             fold.apply(event)
-            self.versions.append(copy_task(fold.task, Task()))
+            self.versions.append(fold.copy(Task()))
         self.task = fold.task
 
     def __repr__(self):

@@ -46,8 +46,9 @@ def queue(run, agent="a", tenant="t"):
     return Queue(agent, tenant, run)
 
 
-async def claimed(store, run, attempt="heir", limit=9, spared=(), **whose):
-    return sorted(id for _, id in await store.claim(queue(run, **whose), attempt, limit, spared))
+async def claimed(store, run, attempt="heir", limit=9, spared=(), large=1, **whose):
+    found = await store.claim(queue(run, **whose), attempt, limit, spared, large)
+    return sorted(id for _, id in found)
 
 
 def new(task_id, *events, state=WORKING, **fields):

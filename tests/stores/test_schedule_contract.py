@@ -5,14 +5,16 @@ import asyncio
 import pytest
 
 from a2awire_protocol.lifecycle import CANCELED, COMPLETED, INPUT_REQUIRED, SUBMITTED, WORKING
-from a2awire_server.stores.model import LogRange, Outcome, Post, RunState
+from a2awire_server.stores.model import LARGE_TASK_BYTES, LogRange, Outcome, Post, RunState
 from tests.stores.changes import (
     ALICE,
     BOB,
     change,
+    chunk,
     claimed,
     log_of,
     new,
+    note,
     outcome,
     put,
     queue,
@@ -52,6 +54,16 @@ async def test_only_due_tasks_of_the_agent_and_tenant_are_claimed(open_store):
     assert due == [None, pytest.approx(100, abs=30), pytest.approx(3600, abs=30)]
     await store.hasten(100)
     assert await claimed(store, WAITING) == ["soon"]
+
+
+async def test_large_tasks_are_claimed_one_at_a_time_and_hold_up_no_others(open_store):
+    store, file = await open_store(), chunk("x" * LARGE_TASK_BYTES)
+    for delay, task_id in enumerate(["large 1", "large 2", "small 1", "large 3", "small 2"], -9):
+        records = [note("first"), *[file] * task_id.startswith("large")]
+        await put(store, new(task_id, *records, run=RunState.WAITING, delay=delay))
+    assert await claimed(store, RunState.WAITING, limit=1, large=0) == ["small 1"]
+    assert await claimed(store, RunState.WAITING) == ["large 1", "small 2"]
+    assert await claimed(store, RunState.WAITING, spared=["large 2"]) == ["large 3"]
 
 
 async def test_claims_are_never_shared(open_store):

@@ -2,8 +2,10 @@
 
 import asyncio
 import contextlib
+from pathlib import Path
 from types import SimpleNamespace
 
+import aiohttp
 import grpc
 import pytest
 
@@ -36,8 +38,27 @@ def grpc_port_of(server):
 
 def test_by_default_the_ports_leave_a_quarter_of_the_open_files(monkeypatch):
     monkeypatch.setattr("resource.getrlimit", lambda kind: (1024, 4096))
-    assert 2 * connection_limit(Settings()) + SPARE_CONNECTIONS == 768
-    assert connection_limit(Settings(grpc_port=None)) + SPARE_CONNECTIONS == 768
+    assert 2 * connection_limit(Settings(), "grpc") + SPARE_CONNECTIONS == 768
+    assert connection_limit(Settings(grpc_port=None), "http") + SPARE_CONNECTIONS == 768
+
+
+def test_by_default_no_port_has_more_connections_than_memory_allows(monkeypatch):
+    monkeypatch.setattr("resource.getrlimit", lambda kind: (10**6, 10**6))
+    every = [Settings(), Settings(tls_cert=Path("cert.pem"))]
+    limits = [connection_limit(settings, port) for settings in every for port in ("http", "grpc")]
+    assert limits == [30_000, 4000, 2000, 2000]
+
+
+async def test_with_tls_a_connection_is_not_kept_after_a_large_request(serve, tmp_path):
+    authority = Certificates(tmp_path)
+    server = await serve(mirror, tls_cert=authority.server, tls_key=authority.server)
+    connector = aiohttp.TCPConnector(ssl=trusting(authority)["ssl"])
+    async with aiohttp.ClientSession(server.url, connector=connector) as session:
+        for text, connection in [("small", None), ("large" * 400_000, "close")]:
+            message = {"messageId": text[:5], "role": "ROLE_USER", "parts": [{"text": text}]}
+            async with session.post("/message:send", json={"message": message}) as response:
+                assert output_of((await response.json(content_type=None))["task"]) == text
+                assert response.headers.get("connection") == connection
 
 
 @pytest.mark.parametrize("tls", [False, True])

@@ -1,6 +1,8 @@
 """Large things are converted off the event loop, and reach ordinary clients whole."""
 
 import asyncio
+import contextlib
+import math
 import threading
 from functools import partial
 
@@ -8,7 +10,8 @@ import grpc
 import pytest
 
 from a2awire_generated import a2a_pb2, a2a_pb2_grpc
-from a2awire_protocol import fold, values
+from a2awire_protocol import InvalidArgument, joining, values
+from a2awire_protocol.validation import validate
 from a2awire_server import InputRequired, agent
 from a2awire_server.engine import live, reading, streams
 from a2awire_server.engine.streams import Event, Stop, Stream
@@ -55,6 +58,20 @@ async def test_a_heavy_request_is_checked_as_a_light_one_is(serve):
     assert (reply.status, "message.messageId" in reply.json["error"]["message"]) == (400, True)
 
 
+def nested(depth, inner):
+    return inner if depth == 0 else [nested(depth - 1, inner)]
+
+
+@pytest.mark.parametrize("flaw", [math.nan, -math.inf, "too deep", None])
+def test_large_data_is_walked_only_if_it_may_have_a_flaw(flaw, values_on_the_loop):
+    inner = nested(values.MAX_DEPTH, 1) if flaw == "too deep" else flaw
+    part = a2a_pb2.Part()
+    part.data.list_value.extend([*range(1000), inner])
+    with pytest.raises(InvalidArgument, match=r"^data") if flaw else contextlib.nullcontext():
+        validate(part)
+    assert bool(values_on_the_loop) == bool(flaw)
+
+
 async def test_a_json_rpc_id_is_short(serve):
     reply = await ask(await serve(mirror), post("/", rpc("ListTasks", id="x" * 2000)))
     assert reply.json["error"]["code"] == -32600
@@ -69,14 +86,14 @@ async def test_a_long_stream_of_text_is_joined_a_little_at_a_time(serve, dial, m
     @agent
     async def talker(turn):
         for _ in range(3000):
-            yield "x"
+            await turn.artifact("x", id="answer", append=True)
 
-    def count_parts(parts, runs=fold._runs):
+    def count_parts(parts, runs=joining._runs):
         joined.append(len(parts))
         return runs(parts)
 
     joined = []
-    monkeypatch.setattr(fold, "_runs", count_parts)
+    monkeypatch.setattr(joining, "_runs", count_parts)
     for module in (live, reading):
         monkeypatch.setattr(module, "RECORDS_PER_JOIN", 200)
     wire = await dial(await serve(talker))

@@ -48,7 +48,7 @@ from a2awire_server.engine.upkeep import Upkeep
 from a2awire_server.engine.values import Values
 from a2awire_server.limits.memory import Memory
 from a2awire_server.limits.shares import fits
-from a2awire_server.limits.weights import LIGHT
+from a2awire_server.limits.weights import HEAVY, LIGHT
 from a2awire_server.security.call import Call
 from a2awire_server.stores.base import Store
 from a2awire_server.stores.model import Outcome, Owner
@@ -84,21 +84,22 @@ class Engine:
 
     # For callers.
 
-    async def get(self, call: Call, task_id: str) -> Task:
-        """The result may be the live task itself: copy it before the next await."""
+    async def get(self, call: Call, task_id: str, history_length: int | None) -> Task:
         live = self.committer.cache.find(call.owner, task_id)
         # A finished one may have been deleted since.
         if live and live.state not in TERMINAL and self.committer.is_current(live):
-            task, weight = live.fold.task, live.weight
-        else:
-            async with self.memory.store_read(call.account):
-                found = await read_task(self.store, call.owner, task_id)
-            if found is None:
-                raise not_found(task_id)
-            task, weight = found
+            self._hold_copy(call, live.weight)
+            return live.fold.copy(Task(), history_length)
+        async with self.memory.store_read(call.account):
+            found = await read_task(self.store, call.owner, task_id)
+        if found is None:
+            raise not_found(task_id)
+        self._hold_copy(call, found.weight)
+        return copy_task(found.task, Task(), history_length)
+
+    def _hold_copy(self, call: Call, weight: int) -> None:
         if weight > LIGHT:
             self.memory.take(call, 2 * weight)
-        return task
 
     async def hold_answer(self, call: Call, live: LiveTask) -> None:
         """For a copy of a task that the call has changed, so it is too late to refuse the call."""
@@ -175,8 +176,8 @@ class Engine:
             first.message.CopyFrom(source)
             return Stream(Event(first.SerializeToString(), Stop.END), until, buffer)
         live = source
-        copy_task(live.fold.task, first.task, history_length)
-        stream = Stream(Event(first.SerializeToString(), Stop.at(first.task.status)), until, buffer)
+        live.fold.copy(first.task, history_length)
+        stream = Stream(Event(b"", Stop.at(first.task.status)), until, buffer)
 
         def on_close(stream: Stream) -> None:
             count(-1)
@@ -184,6 +185,13 @@ class Engine:
 
         live.streams.add(stream)
         stream.on_close = on_close
+        if live.weight > HEAVY:
+            try:
+                await asyncio.sleep(0)  # copying it and writing it would be too long for one turn
+            except asyncio.CancelledError:
+                stream.close()
+                raise
+        stream.fill_first(first.SerializeToString())
         if self._stopped:
             stream.fail(out_of_reach(live.id, SHUTTING_DOWN))
         return stream
@@ -201,8 +209,7 @@ class Engine:
             raise UnsupportedOperation(
                 f"task {task_id} is {state_name(live.state)}, so it has no more events; get it"
             )
-        if live.hold:
-            self.memory.take(call, 2 * live.weight)
+        self._hold_copy(call, live.weight)
         return live
 
     # For the program that hosts the server.

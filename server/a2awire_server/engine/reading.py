@@ -70,6 +70,7 @@ async def fold_events(records: list[bytes]) -> tuple[TaskFold, int]:
         weight += spread_of(records[number - 1], event)
         if not number % RECORDS_PER_JOIN:
             fold.join_chunks()
+    fold.join_chunks(wholly=True)
     return fold, weight
 
 

@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 from google.protobuf.struct_pb2 import Struct
 
 from a2awire_protocol import Message, SendMessageRequest, StreamResponse, Task
-from a2awire_protocol.fold import copy_task
 from a2awire_protocol.lifecycle import SUBMITTED
 from a2awire_server.authoring.agent import Agent
 from a2awire_server.authoring.host import Reason, StopReason
@@ -180,7 +179,7 @@ class Run:
             task = Task(id=message.task_id, context_id=message.context_id)
             task.status.state = SUBMITTED
             return task
-        task = copy_task(self.live.fold.task, Task())
+        task = self.live.fold.copy(Task())
         if self.replay:
             # A function with no steps or waits may tell from its artifacts how far it had got.
             if not (self.live.ledger.begun or self.live.ledger.ended):

@@ -80,6 +80,12 @@ class Stream:
         self._waiter: asyncio.Future[None] | None = None
         self._stall: asyncio.TimerHandle | None = None
 
+    def fill_first(self, wire: bytes) -> None:
+        """For a stream that was made with an empty first event, and has not been read."""
+        if self._queue:  # or it has been dropped already
+            self._queue[0].wire = wire
+            self._backlog += len(wire)
+
     def offer_tokens(self, tokens: list[Event]) -> None:
         """As `offer`, for a few events that are all light, and not final."""
         is_idle = self._waiter is not None and not self._waiter.done()

@@ -99,9 +99,8 @@ class Turnstile:
         now, cpu = time.monotonic(), time.process_time()
         idle = cpu - cpu_before < _IDLE_CPU_SECONDS
         self._longest_tick = max(now - began, self._longest_tick * _FORGETTING)
-        for account, queue in (
-            [] if self._gives_way(now, now - began) else list(self._waiting.items())
-        ):
+        queues = [] if self._gives_way(now, now - began) else list(self._waiting.items())
+        for account, queue in queues:
             # Between the calls that gRPC hands over, the loop may only seem to have nothing to do,
             # and for the longer, the busier the machine is.
             quiet = idle and now - queue.last_arrival > self._longest_tick

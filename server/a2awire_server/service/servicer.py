@@ -66,7 +66,7 @@ class Servicer:
         if accepted.hold:
             await self._engine.hold_answer(call, accepted)
         response = a2a.SendMessageResponse()
-        copy_task(accepted.fold.task, response.task, history_length)
+        accepted.fold.copy(response.task, history_length)
         if history_length is not None:
             self._hold_no_more_than(call, response)
         return response
@@ -122,8 +122,7 @@ class Servicer:
         return await self._engine.accept(agent, call, request, hook, blocks)
 
     async def GetTask(self, request: a2a.GetTaskRequest, call: Call) -> a2a.Task:
-        task = await self._engine.get(call, request.id)
-        return copy_task(task, a2a.Task(), _history_length(request))
+        return await self._engine.get(call, request.id, _history_length(request))
 
     async def ListTasks(self, request: a2a.ListTasksRequest, call: Call) -> a2a.ListTasksResponse:
         if not request.context_id and not call.caller and self._settings.allow_anonymous:

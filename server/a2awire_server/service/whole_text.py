@@ -15,7 +15,7 @@ from a2awire_protocol import (
     TaskArtifactUpdateEvent,
     TaskFold,
 )
-from a2awire_protocol.fold import is_plain_text, join_text
+from a2awire_protocol.joining import is_plain_text
 from a2awire_protocol.lifecycle import COMPLETED, PAUSED, RUNNING
 from a2awire_server.engine.streams import Event, Stop, Stream
 from a2awire_server.security.call import Call
@@ -24,6 +24,7 @@ from a2awire_server.settings import Settings
 # A caller that never asked for its text to be held back gets it once the agent is silent this long.
 # A model that is writing is seldom silent so long, so a separator seldom lands inside a sentence.
 QUIET_SECONDS = 3
+_CHUNKS_AT_ONCE = 2000  # after which other work runs
 _ADK_QUOTE = "<<<BEGIN_QUOTED_AGENT_CONTENT>>>"
 
 
@@ -90,27 +91,27 @@ class WholeText:
                 async with asyncio.timeout(self._patience if self._open else None):
                     events = await self._stream.take()
             except TimeoutError:
-                return self._release(last=False)
+                return await self._release(last=False)
             except A2AError:
-                if held := self._release(last=False):
+                if held := await self._release(last=False):
                     return held  # and the stream raises again at the next call
                 raise
             if not events:
                 return events
-            if shaped := [each for event in events for each in self._shape(event)]:
+            if shaped := [each for event in events for each in await self._shape(event)]:
                 return shaped
 
-    def _shape(self, event: Event) -> list[Event]:
+    async def _shape(self, event: Event) -> list[Event]:
         parsed = StreamResponse.FromString(event.wire)
         if parsed.HasField("artifact_update"):
-            return self._add_chunk(event, parsed.artifact_update)
+            return await self._add_chunk(event, parsed.artifact_update)
         state = parsed.status_update.status.state
         if not self._open or state in RUNNING:
             return [event]
         # What a failed or canceled task wrote must not pass for a whole answer.
-        return [*self._release(last=state == COMPLETED or state in PAUSED), event]
+        return [*await self._release(last=state == COMPLETED or state in PAUSED), event]
 
-    def _add_chunk(self, event: Event, update: TaskArtifactUpdateEvent) -> list[Event]:
+    async def _add_chunk(self, event: Event, update: TaskArtifactUpdateEvent) -> list[Event]:
         artifact_id = update.artifact.artifact_id
         if not update.append or artifact_id not in self._open:
             is_text = any(map(is_plain_text, update.artifact.parts))
@@ -121,25 +122,27 @@ class WholeText:
         artifact = self._open[artifact_id]
         artifact.chunks.append(event)
         if update.last_chunk:
-            return [_whole(self._open.pop(artifact_id).chunks, last=True)]
+            return [await _whole(self._open.pop(artifact_id).chunks, last=True)]
         return [event] if artifact.are_sent else []
 
-    def _release(self, last: bool) -> list[Event]:
+    async def _release(self, last: bool) -> list[Event]:
         held, self._open = self._open.values(), {}
-        return [_whole(each.chunks, last) for each in held if last or not each.are_sent]
+        return [await _whole(each.chunks, last) for each in held if last or not each.are_sent]
 
 
-def _whole(chunks: list[Event], last: bool) -> Event:
+async def _whole(chunks: list[Event], last: bool) -> Event:
     """One event that does to a reader's task what these do."""
     fold, whole = TaskFold(), StreamResponse.FromString(chunks[0].wire)
     update = whole.artifact_update
-    for chunk in chunks:
+    for number, chunk in enumerate(chunks, 1):
+        if not number % _CHUNKS_AT_ONCE:
+            fold.join_chunks()
+            await asyncio.sleep(0)
         event = StreamResponse.FromString(chunk.wire)
         fold.apply(event)
         if event.artifact_update.HasField("metadata"):
             update.metadata.MergeFrom(event.artifact_update.metadata)
+    fold.join_chunks(wholly=True)
     update.artifact.CopyFrom(fold.task.artifacts[0])
-    if len(chunks) > 1:
-        join_text(update.artifact)
     update.last_chunk = last
     return Event(whole.SerializeToString(), Stop.NONE)

@@ -143,9 +143,13 @@ class Store(ABC):
 
     @abstractmethod
     async def claim(
-        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = ()
+        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = (), large: int = 1
     ) -> list[tuple[Owner, str]]:
-        """Makes `attempt` the owner of due tasks for one lease, but not of the `spared` ids."""
+        """Makes `attempt` the owner of due tasks for one lease, but not of the `spared` ids.
+
+        They will all be read at once. So one that is over LARGE_TASK_BYTES is taken only if it is
+        among the first `large` that are due.
+        """
 
     @abstractmethod
     async def lease(self, attempts: Sequence[tuple[str, str]], seconds: float) -> None:

@@ -15,6 +15,7 @@ from a2awire_server.stores.memory_feed import MemoryFeed
 from a2awire_server.stores.memory_oversight import MemoryOversight
 from a2awire_server.stores.memory_tasks import Cursor, Entry, Listings, Timetable
 from a2awire_server.stores.model import (
+    LARGE_TASK_BYTES,
     Change,
     EarlierSend,
     Feed,
@@ -251,11 +252,12 @@ class MemoryStore(Store):
         return [due[0][0] - now if due else None for due in map(self._timetable.in_order, queues)]
 
     async def claim(
-        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = ()
+        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = (), large: int = 1
     ) -> list[tuple[Owner, str]]:
         now = time.monotonic()
         due = (self._tasks[id] for id in self._timetable.due_by(queue, now) if id not in spared)
-        tasks = list(islice(due, limit))
+        fitting = (task for n, task in enumerate(due) if n < large or task.cost <= LARGE_TASK_BYTES)
+        tasks = list(islice(fitting, limit))
         for task in tasks:
             task.attempt = attempt
             self._timetable.set(task, task.agent, RunState.RUNNING, now + self.settings.lease)

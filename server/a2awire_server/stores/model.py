@@ -17,6 +17,8 @@ _ARTIFACT_TAG = StreamResponse.ARTIFACT_UPDATE_FIELD_NUMBER << 3 | 2
 MESSAGE_TAG = StreamResponse.MESSAGE_FIELD_NUMBER << 3 | 2
 PRIVATE_TAG = 15 << 3 | 2
 
+LARGE_TASK_BYTES = 32 << 10
+
 
 def is_artifact(record: bytes) -> bool:
     return record[0] == _ARTIFACT_TAG

@@ -214,17 +214,17 @@ class PostgresStore(SqlStore):
         return min(super().seconds_since_fault(), self._keeper.seconds_since_held_up())
 
     async def claim(
-        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = ()
+        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = (), large: int = 1
     ) -> list[tuple[Owner, str]]:
         if queue.run is not RunState.RUNNING or self._takes_over_from is None:
-            return await super().claim(queue, attempt, limit, spared)
+            return await super().claim(queue, attempt, limit, spared, large)
         await asyncio.sleep(self._takes_over_from - time.monotonic())
         # A claim that is held up until an outage ends would find every replica's leases run out.
         lease = self.settings.lease
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(max(lease / 4, _SHORTEST_CLAIM_SECONDS)):
                 if self._keeper.seconds_since_held_up() > lease:
-                    return await super().claim(queue, attempt, limit, spared)
+                    return await super().claim(queue, attempt, limit, spared, large)
         return []
 
 

@@ -1,14 +1,17 @@
 """What the SQLite and PostgreSQL stores share: one layout, and every query that both can run."""
 
+import asyncio
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from importlib import resources
 from itertools import chain
+from operator import itemgetter
 from typing import Any, ClassVar
 
 from a2awire_server.settings import Settings, SetupError
 from a2awire_server.stores.base import Store
 from a2awire_server.stores.model import (
+    LARGE_TASK_BYTES,
     EarlierSend,
     Feed,
     ListedTask,
@@ -31,6 +34,8 @@ from a2awire_server.stores.sql_oversight import SqlOversight
 from a2awire_server.stores.sql_terms import NO_END, as_json
 
 Row = Sequence[Any]
+
+_RECORDS_BETWEEN_PAUSES = 10_000  # in which other work runs
 
 
 def pending_migrations(dialect: str, version: int, where: str) -> list[tuple[int, str]]:
@@ -132,12 +137,16 @@ class SqlStore(Store):
             ),
         )
         logs: dict[int, Log] = {}
+        since_pause = 0
         # Sorted here, where it moves references, and not in the database, where it moves bodies.
-        for part, number, n, body, agent in sorted(rows, key=lambda row: (row[0], row[1])):
+        for part, number, n, body, agent in sorted(rows, key=itemgetter(0, 1)):
             if part == 0:
                 logs[n] = Log(number, agent, body, [], [])
             elif part == 1:
-                logs[n].records.extend(unpack(body)[ranges[n].after - number :])
+                logs[n].records.extend(unpacked := unpack(body)[ranges[n].after - number :])
+                if (since_pause := since_pause + len(unpacked)) > _RECORDS_BETWEEN_PAUSES:
+                    since_pause = 0
+                    await asyncio.sleep(0)
             else:
                 logs[n].inbox.append((number, body))
         return [logs.get(n) for n in range(len(ranges))]
@@ -185,14 +194,16 @@ class SqlStore(Store):
         return [seconds for (seconds,) in rows]
 
     async def claim(
-        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = ()
+        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = (), large: int = 1
     ) -> list[tuple[Owner, str]]:
-        due = self.PICKED.format(
-            f"""
+        candidates = f"""
             FROM a2awire_tasks WHERE agent = $1 AND tenant = $2 AND run = $3 AND due <= {self.NOW}
                 AND id NOT IN (SELECT id FROM ({self.json_rows("$4", id="text")}) spared)
-            ORDER BY due LIMIT $5
-            """
+        """
+        first = f"SELECT id {candidates} ORDER BY due LIMIT {large:d}"
+        due = self.PICKED.format(
+            f"{candidates} AND (size <= {LARGE_TASK_BYTES} OR id || '' IN ({first}))"
+            " ORDER BY due LIMIT $5"
         )
         # Nothing rests on a claim until its attempt commits, which flushes this too.
         rows = await self.execute(

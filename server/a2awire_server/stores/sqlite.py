@@ -223,9 +223,9 @@ class SqliteStore(SqlStore):
         return await super().read(ranges, artifacts, private)
 
     async def claim(
-        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = ()
+        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = (), large: int = 1
     ) -> list[tuple[Owner, str]]:
-        claimed = await super().claim(queue, attempt, limit, spared)
+        claimed = await super().claim(queue, attempt, limit, spared, large)
         await self._settle([task_id for _, task_id in claimed])  # which shuts out the old attempts
         return claimed
 

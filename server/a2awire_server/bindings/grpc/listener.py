@@ -72,6 +72,8 @@ class GrpcListener:
                 # Or gRPC would widen that window to megabytes, for each call that waits.
                 ("grpc.http2.bdp_probe", 0),
                 ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
+                # Or a connection that had carried a large request would keep a buffer as large.
+                ("grpc.experimental.tcp_max_read_buffer_size", 2 * _WINDOW_BYTES),
                 # Finds peers that vanished, and lets clients ping through a quiet stream.
                 ("grpc.keepalive_time_ms", 60_000),
                 ("grpc.keepalive_permit_without_calls", 1),
@@ -151,6 +153,8 @@ class GrpcListener:
                     if method.streams:
                         await self._write_stream(response, call, task, context)
                         return None
+                    if call.hold:
+                        await asyncio.sleep(0)  # it has just been copied, which may have been slow
                     reply: bytes = response.SerializeToString()
                     if call.hold:
                         self._memory.hold(call, 2 * len(reply))  # gRPC has a copy
@@ -242,7 +246,7 @@ class GrpcListener:
 def _connection_options(settings: Settings) -> list[tuple[str, int]]:
     handshake = min(settings.request_timeout, _HANDSHAKE_SECONDS)
     return [
-        ("grpc.max_allowed_incoming_connections", connection_limit(settings)),
+        ("grpc.max_allowed_incoming_connections", connection_limit(settings, "grpc")),
         # gRPC refuses newcomers at that limit, so a socket that says nothing must not stay long.
         ("grpc.server_handshake_timeout_ms", milliseconds(handshake)),
         ("grpc.max_connection_idle_ms", milliseconds(settings.idle_timeout)),

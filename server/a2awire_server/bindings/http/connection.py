@@ -19,6 +19,7 @@ from a2awire_server.security.call import joined_headers
 from a2awire_server.settings import MAX_HEADER_BYTES, join_address
 
 _READ_AHEAD_BYTES = 64 << 10
+_LARGE_READ_BYTES = 32 << 10
 _HEADER_BYTES = 200  # what one takes as objects, beyond its text
 _PARSED_FACTOR = 48  # the most that requests grow by, when they are parsed ahead of their turn
 # How long a caller must be silent before we conclude that it has no more to send.
@@ -57,6 +58,8 @@ class Connection(asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._hold: Hold | None = None
         self._paused = False
+        # TLS never gives back the buffers that a large read has filled, but a close does.
+        self.is_swollen = False
         self._closing = False  # no further request is served
         self._fault: A2AError | None = None  # told after the requests that came before it
         self._receiving_since: float | None = time.monotonic()
@@ -132,6 +135,8 @@ class Connection(asyncio.Protocol):
         if self._fault:
             return
         self._quiet_since = None
+        if self._is_tls and len(data) > _LARGE_READ_BYTES:
+            self.is_swollen = True
         room = MAX_HEADER_BYTES - self._framing_bytes
         if len(data) > room > 0 and not self._arriving:
             self.data_received(data[:room])  # the headers must end within this much

@@ -44,7 +44,7 @@ class HttpListener:
         self.date = formatdate(usegmt=True).encode()
         self._app = app
         self._settings = settings
-        self._max_calls = connection_limit(settings)
+        self._max_calls = connection_limit(settings, "http")
         self._spare_calls = SPARE_CONNECTIONS // 2 if admission.tells_apart else 0
         self._acceptor = Acceptor(
             lambda: Connection(self),

@@ -1,5 +1,6 @@
 """One request on our own HTTP port, and how its response is framed."""
 
+import asyncio
 from collections.abc import Callable
 from http import HTTPStatus
 from typing import TYPE_CHECKING
@@ -11,6 +12,7 @@ from a2awire_server.bindings.http.exchange import Disconnected, Exchange
 if TYPE_CHECKING:
     from a2awire_server.bindings.http.connection import Connection
 
+_SLICE_BYTES, _BYTES_IN_A_TURN = 32 << 10, 1 << 20
 _STATUS_LINES = {s.value: f"HTTP/1.1 {s.value} {s.phrase}\r\n".encode() for s in HTTPStatus}
 
 
@@ -35,6 +37,7 @@ class Request(Exchange):
         self.keep_alive = True
         self.answered = False  # its response has begun
         self.gone = False
+        self._is_mid_piece = False
         self.on_hang_up: Callable[[], None] | None = None
 
     async def receive(self) -> tuple[bytes, bool]:
@@ -55,7 +58,12 @@ class Request(Exchange):
         # The length in a 304 would be that of the cached page.
         length = b"content-length: %d\r\n" % len(body) if status != 304 else b""
         head = self._head(status, content_type, length)
-        self._send(head if self.verb == "HEAD" else head + body)
+        if self.verb == "HEAD":
+            body = b""
+        if len(body) > _SLICE_BYTES:
+            await self._send_in_slices(head, body, b"")
+        else:
+            self._send(head + body)
         if self.connection.caller_behind:
             await self._until_read()
 
@@ -67,10 +75,14 @@ class Request(Exchange):
         self._send(self._head(200, content_type, framing))
 
     async def write(self, piece: bytes, last: bool = False) -> None:
+        before = after = b""
         if self.chunks_known:
-            piece = piece and b"%x\r\n%b\r\n" % (len(piece), piece)
-            piece += b"0\r\n\r\n" if last else b""
-        self._send(piece)
+            before, after = (b"%x\r\n" % len(piece), b"\r\n") if piece else (b"", b"")
+            after += b"0\r\n\r\n" if last else b""
+        if len(piece) > _SLICE_BYTES:
+            await self._send_in_slices(before, piece, after)
+        else:
+            self._send(before + piece + after)
         if self.connection.caller_behind:
             await self._until_read()
 
@@ -87,6 +99,8 @@ class Request(Exchange):
 
     def write_filler(self) -> None:
         """Writes something that means nothing to its caller: a blank line, or an interim status."""
+        if self._is_mid_piece:
+            return  # the rest of that piece will do as well
         if self.on_hang_up:  # it is a stream of events
             self._send(b"1\r\n\n\r\n" if self.chunks_known else b"\n")
         elif self.chunks_known and not self.answered:
@@ -104,9 +118,25 @@ class Request(Exchange):
             self.connection.pace()
         if self.expects_continue and not self.whole:
             self.keep_alive = False  # there is no telling whether its body will follow
+        if self.connection.is_swollen:
+            self.keep_alive = False
         for header in self.reply_headers:
             more += b"%b: %b\r\n" % header
         return response_head(status, self.connection.port.date, content_type, more, self.keep_alive)
+
+    async def _send_in_slices(self, before: bytes, body: bytes, after: bytes) -> None:
+        """TLS would keep a buffer as large as its largest write, for as long as the connection."""
+        self._is_mid_piece = True
+        self._send(before)
+        for start in range(0, len(body), _SLICE_BYTES):
+            await self._until_read()
+            if self.gone or self.connection.transport.is_closing():
+                return
+            self._send(body[start : start + _SLICE_BYTES])
+            if not start % _BYTES_IN_A_TURN:
+                await asyncio.sleep(0)
+        self._send(after)
+        self._is_mid_piece = False
 
     def _send(self, data: bytes) -> None:
         if not (self.gone or self.connection.transport.is_closing()):
