@@ -8,6 +8,7 @@ import signal
 import socket
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, Self, Unpack
 
 from a2awire_protocol import SecurityScheme, Unavailable
@@ -78,7 +79,7 @@ class Server:
         self._tls = tls_context(self.settings)
         name = agents.card.name if isinstance(agents, Agent) else "agents"
         self._name = slug(name)
-        self._store_location = self.settings.store or f"sqlite:.a2awire/{self._name}.db"
+        self._store_location = self.settings.store or _default_store(name, agents)
         self._authenticator = Authenticator(self.settings, authenticate, security_scheme)
         self._cards = Cards(self.settings, self._agents, self._authenticator)
         self._running: contextlib.AsyncExitStack | None = None
@@ -314,6 +315,13 @@ class _AsgiApp:
             await send({"type": "lifespan.shutdown.complete"})
         else:
             await send({"type": "websocket.close"})
+
+
+def _default_store(name: str, agents: Agent | Mapping[str, Agent]) -> str:
+    """A file that is named after the agent. One that has been renamed keeps the file that it had."""
+    former = sorted(agents.names - {"", name}) if isinstance(agents, Agent) else []
+    files = [Path(".a2awire", f"{slug(each)}.db") for each in (name, *former)]
+    return f"sqlite:{next(filter(Path.exists, files), files[0]).as_posix()}"
 
 
 def _by_tenant(agents: Agent | Mapping[str, Agent], settings: Settings) -> dict[str, Agent]:

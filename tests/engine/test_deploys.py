@@ -216,3 +216,12 @@ async def test_a_quick_reply_runs_once_for_two_replicas(serve, dial, postgres, f
         may_answer.set()
         assert await original == await repeat
     assert calls.empty()
+
+
+async def test_a_renamed_agent_keeps_its_default_file(serve, dial, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    old = await serve(agent(lambda turn: "done", name="Old name"), store=None)
+    task = await (await dial(old)).send("go")
+    await old.__aexit__()
+    new = await serve(agent(lambda turn: "", name="new", former_names=["Old name"]), store=None)
+    assert await (await dial(new)).get(task["id"]) == task

@@ -11,7 +11,8 @@ from a2a.utils.errors import InvalidParamsError
 
 from a2awire_server import InputRequired, agent, from_executor
 from a2awire_server.adapters import host
-from tests.support.wire import chunks_of, output_of, state_of, words_of
+from tests.security.doors import ALICE, BOB, KEYS
+from tests.support.wire import chunks_of, message, output_of, state_of, words_of
 
 CARD = AgentCard(
     name="travel",
@@ -257,3 +258,18 @@ async def test_a_task_that_release_0_1_1_paused_is_shown_as_paused(serve, dial, 
     status = executor.contexts[0].current_task.status
     assert status.state == TaskState.TASK_STATE_INPUT_REQUIRED
     assert status.message.parts[0].text == "Where to?"
+
+
+async def test_callers_who_send_the_same_context_id_share_no_executor_s_memory(serve, dial):
+    executor = Travel()
+    server = await serve(from_executor(executor, CARD), api_keys=KEYS)
+    alice, bob = [await dial(server, headers=each) for each in (ALICE, BOB)]
+    asked = await alice.send("book", contextId="same")
+    tasks = [asked, await alice.send("Oslo", taskId=asked["id"])]
+    tasks.append(await bob.send("Rome", contextId="same"))
+    first, second, other = executor.contexts
+    assert first.context_id == second.context_id == second.current_task.context_id
+    assert other.context_id != first.context_id
+    assert {each["contextId"] for task in tasks for each in (task, *task["history"])} == {"same"}
+    [reply] = (await bob.call("SendMessage", message=message("hello", contextId="same"))).values()
+    assert reply["contextId"] == "same"

@@ -1,11 +1,13 @@
 """Messages to a task that is running."""
 
 import asyncio
+import contextlib
 
 import pytest
 
 from a2awire_protocol import TooMany, UnsupportedOperation, names, text_of
 from a2awire_server import agent
+from tests.support.wire import Refusal, output_of
 from tests.waiting.probes import started
 
 
@@ -46,6 +48,34 @@ async def test_a_function_that_leaves_messages_unread_is_called_for_each(served,
         await remote.send("d", task_id=task_id)
     may_return.set()
     assert (await remote.wait(task_id)).text == "1 a None\n2 b b\n3 c c"
+
+
+async def test_a_message_that_races_for_the_last_place_is_read_or_can_be_sent_again(
+    serve, dial, store
+):
+    may_read = asyncio.Event()
+
+    @agent(inbox=True)
+    async def reader(turn):
+        await may_read.wait()
+        texts = []
+        while len(texts) < 4:
+            texts += [message.text for message in await turn.inbox()]
+        return "".join(sorted(texts))
+
+    wire = await dial(await serve(reader, store=store, max_unread=2))
+    task_id = (await wire.submit("go"))["id"]
+
+    async def send(text):
+        while True:
+            with contextlib.suppress(Refusal):
+                return await wire.submit(text, taskId=task_id, messageId=f"message {text}")
+
+    sends = [asyncio.create_task(send(text)) for text in "abcd"]
+    await asyncio.wait(sends, return_when=asyncio.FIRST_COMPLETED)
+    may_read.set()
+    await asyncio.gather(*sends)
+    assert output_of(await wire.finished(task_id)) == "abcd"
 
 
 async def test_a_message_that_races_the_end_is_either_run_or_refused(serve, client_of, postgres):

@@ -1,6 +1,7 @@
 """One call of an executor, and the events that come of it."""
 
 import asyncio
+import copy
 import logging
 from typing import cast
 
@@ -12,6 +13,7 @@ from a2awire_protocol import lifecycle
 from a2awire_server.adapters.versions import Update, read_event, request_context
 from a2awire_server.authoring.turn import Turn
 from a2awire_server.engine.run import Run
+from a2awire_server.security.call import NO_ONE
 
 log = logging.getLogger("a2awire.agent")
 
@@ -24,7 +26,16 @@ def run_of(turn: Turn) -> Run:
 
 
 def context_of(turn: Turn, task: ours.Task | None) -> RequestContext:
-    return request_context(run_of(turn).call, turn.request, task, turn.thread_id)
+    """`task` is the executor's own copy."""
+    call, request = run_of(turn).call, turn.request
+    if call.owner != NO_ONE:
+        # Executors key their memory by the context id, and any caller can send any.
+        request = copy.copy(request)
+        for holder in (request.message, *((task, *task.history) if task else ())):
+            holder.context_id = turn.thread_id
+        if task and task.status.HasField("message"):
+            task.status.message.context_id = turn.thread_id
+    return request_context(call, request, task, turn.thread_id)
 
 
 class IgnoredEvents(EventQueue):

@@ -4,10 +4,9 @@ from a2awire_protocol import Message
 from a2awire_protocol.lifecycle import INPUT_REQUIRED, WORKING
 from a2awire_server.engine.attempt import Attempt
 from a2awire_server.engine.records import Record, unpack
-from a2awire_server.settings import Settings
 
 
-def take_mail(attempt: Attempt, settings: Settings) -> list[str]:
+def take_mail(attempt: Attempt) -> list[str]:
     """Gives the keys of the waits that may now end."""
     woken = []
     for item in attempt.live.inbox:
@@ -22,7 +21,9 @@ def take_mail(attempt: Attempt, settings: Settings) -> list[str]:
             _add_message(attempt, item, {"is": "end", "key": key})
             attempt.set_status(WORKING)
             woken.append(key)
-        elif item["is"] == "mail" and len(attempt.ledger.unread) < settings.max_unread:
+        elif item["is"] == "mail":
+            # Also past --max-unread, if several raced for its last place. Its send is on record,
+            # so after a refusal here it could never be sent again.
             _add_message(attempt, item, {"is": "mail", "call": item["call"]})
         else:
             attempt.write({"is": "refuse", "item": item["item"]})

@@ -4,7 +4,7 @@ import asyncio
 import logging
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from a2awire_protocol import StreamResponse, Task, TaskFold
 from a2awire_server.engine.errors import Damaged
@@ -48,18 +48,22 @@ def spread_of(stored: bytes, parsed: object) -> int:
     return 0
 
 
-async def events_in(records: list[bytes]) -> AsyncGenerator[tuple[int, StreamResponse], None]:
-    """The public records, each with its place from 1. A long log lets other work run."""
+async def records_in(
+    records: list[bytes], private: bool = True
+) -> AsyncGenerator[tuple[int, Any], None]:
+    """Each with its place from 1. A long log lets other work run, and a damaged one raises."""
     number = 0
     for piece in in_slices(records):
         if number:
             await asyncio.sleep(0)
         for stored in piece:
             number += 1
-            if not (stored and is_private(stored)):
-                event = decode(stored)
-                assert isinstance(event, StreamResponse)
-                yield number, event
+            if private or not is_private(stored):
+                yield number, decode(stored)
+
+
+def events_in(records: list[bytes]) -> AsyncGenerator[tuple[int, StreamResponse], None]:
+    return records_in(records, private=False)
 
 
 async def fold_events(records: list[bytes]) -> tuple[TaskFold, int]:

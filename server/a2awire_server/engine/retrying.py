@@ -28,9 +28,9 @@ from a2awire_server.engine.engine import Engine
 from a2awire_server.engine.errors import SHUTTING_DOWN, not_found, refusal_of
 from a2awire_server.engine.ledger import Ledger
 from a2awire_server.engine.live import LiveTask
+from a2awire_server.engine.reading import records_in
 from a2awire_server.engine.records import Record, from_ranges, key_of
 from a2awire_server.engine.replay import MIRRORED, Replay
-from a2awire_server.engine.whole_logs import records_in
 from a2awire_server.stores.model import LogRange, Outcome, RunState
 
 # After the task's id, in the id that is made for an artifact of a step.

@@ -152,7 +152,7 @@ class Runner:
             return  # the store will have the task claimed again when this attempt lets go
         if run.has_calls and run.calls.idling.put_away_if_due():
             return
-        for key in take_mail(attempt, self._parts.settings):
+        for key in take_mail(attempt):
             if run.has_calls:
                 run.calls.idling.wake(key)
 

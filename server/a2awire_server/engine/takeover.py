@@ -136,7 +136,7 @@ class Takeover:
 
     def _between_turns(self, agent: Agent, attempt: Attempt) -> None:
         limit, paused_for = self._parts.settings.pause_timeout, self._seconds_in_state(attempt.live)
-        take_mail(attempt, self._parts.settings)
+        take_mail(attempt)
         if attempt.state == AUTH_REQUIRED and attempt.ledger.resume_kept:
             if self._parts.draining:
                 attempt.close(RunState.URGENT)
@@ -175,7 +175,7 @@ class Takeover:
         if crashed:
             log.warning("task %s lost its server; running it again", live.id)
         attempt.write({"is": "run", "crashed": crashed, "at": self._parts.now_as_recorded()})
-        take_mail(attempt, self._parts.settings)
+        take_mail(attempt)
         if reason == "recovery" and attempt.state in RUNNING:
             attempt.set_status(WORKING, agent_message("Resuming after a server restart."))
         self._runner.start(attempt, run)

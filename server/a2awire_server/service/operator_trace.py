@@ -9,8 +9,8 @@ from a2awire_protocol import StreamResponse, Task, TaskStatus, state_name, text_
 from a2awire_protocol.lifecycle import COMPLETED, TERMINAL
 from a2awire_server.engine.errors import not_found
 from a2awire_server.engine.ledger import Ledger
+from a2awire_server.engine.reading import records_in
 from a2awire_server.engine.records import Record, unpack
-from a2awire_server.engine.whole_logs import records_in
 from a2awire_server.stores.base import Store
 from a2awire_server.stores.model import LogRange, Owner
 
