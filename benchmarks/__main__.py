@@ -13,6 +13,7 @@ from benchmarks import (
     bounds,
     calls,
     clients,
+    connections,
     fairness,
     growth,
     streams,
@@ -29,7 +30,7 @@ SECTIONS = {
         *(growth.task_size, growth.stored_tasks, growth.memory),
         *(streams.idle_streams, streams.replicas),
         *(tokens.tokens, workers.workers),
-        *(bounds.memory_bound, bounds.stalls, fairness.fairness),
+        *(bounds.memory_bound, connections.connections, bounds.stalls, fairness.fairness),
         *(waiting.ten_steps, waiting.steps, waiting.put_away, waiting.wake_ups),
         beside.beside,
     )
@@ -51,7 +52,7 @@ parser.add_argument("sections", nargs="*", help=f"of {', '.join(SECTIONS)}; all 
 parser.add_argument("--rounds", type=int, default=5)
 parser.add_argument("--seconds", type=float, default=3, help="each server's time in a round")
 parser.add_argument(
-    "--only", default="", help="just the rows of `calls` or `beside` that have this text"
+    "--only", default="", help="just the rows that have this text, in the longer sections"
 )
 parser.add_argument("--beside", help="another checkout, for the section `beside`")
 parser.add_argument("--chart", help="where to write the chart of `calls`, as SVG")

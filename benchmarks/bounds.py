@@ -62,6 +62,11 @@ async def unfinished_headers(server, caller):
     return send
 
 
+async def heavy_headers(server, caller):
+    caller.add_header("x-filler", "x" * 60_000)
+    return caller.prepare("SendMessage", sending("wait"))
+
+
 _AT_ONCE = {largest_requests: 50}  # a gRPC caller has to hold each request that it is sending
 FLOODS = {
     "messages of 50,000 values, to an agent that waits": (40, data_to_a_waiting_agent, BINDINGS),
@@ -70,6 +75,7 @@ FLOODS = {
     "unread gets of 10 MB": (100, unread_gets, BINDINGS),
     "unread subscriptions to 10 MB": (100, unread_subscriptions, BINDINGS),
     "unfinished requests of 9,000 headers": (100, unfinished_headers, ["HTTP+JSON"]),
+    "calls with 60 KB of headers": (1000, heavy_headers, ["gRPC"]),
 }
 
 
@@ -141,6 +147,10 @@ async def stalls(lab, options):
                 chunks = f"chunks {int(200_000 * share)}"
                 task = await measure("Stream 200,000 chunks", start_task(server, chunks))
                 await measure("Get them", _everywhere(server, "GetTask", id=task["id"]))
+                await measure("Stream them whole", _as_adk(server, chunks))
+                mixed = f"mixed {int(200_000 * share)}"
+                task = await measure("Stream as many, half of them data", start_task(server, mixed))
+                await measure("Get those", _everywhere(server, "GetTask", id=task["id"]))
     header = ["Work, on each binding", "A tenth: CPU", "Time", "Full size: CPU", "Time"]
     rows = [[label, *map(millis, seconds)] for label, seconds in cells.items()]
     report.table("The longest that the event loop is held, in ms", header, rows)
@@ -174,6 +184,13 @@ async def _subscribe(server, task_id):
         async with heavy_caller(server, binding) as caller:
             await caller.prepare("SubscribeToTask", {"id": task_id})(read=False)
             await asyncio.sleep(1)  # the answer's head comes before its first event is written
+
+
+async def _as_adk(server, text):
+    """Such a caller is sent the whole text again at the end."""
+    request = sending({"text": text, "metadata": {"is_user_input": True}})
+    async with heavy_caller(server, "HTTP+JSON", **{"user-agent": "python-httpx/1"}) as caller:
+        await caller.call("SendStreamingMessage", **request)
 
 
 async def _push(server, part, hook, delivered):

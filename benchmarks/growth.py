@@ -12,6 +12,8 @@ from benchmarks.load import METADATA, Sample, alternate, apply_load, caller
 from benchmarks.report import megabytes, millis, times
 
 FEW, MANY = 10_000, 1_000_000
+READS = ("Get", "List", "List since 1970", "List the newer nine tenths", "List by context")
+TALLY_SECONDS = 15
 
 
 async def converse(calling, turns):
@@ -56,7 +58,7 @@ async def stored_tasks(lab, options):
     for store in lab.stores:
         locations = {count: lab.new_store(store) for count in (FEW, MANY)}
         async with contextlib.AsyncExitStack() as stack:
-            reads = {"Get": {}, "List a page, with its total": {}, "List since 1970": {}}
+            reads = {name: {} for name in READS}
             for count, location in locations.items():
                 filling_began = time.time_ns() // 1000
                 filled = lab.serve(
@@ -70,6 +72,7 @@ async def stored_tasks(lab, options):
                     measures[count] = functools.partial(
                         apply_load, call, server.cpu_seconds, options.seconds / 6, concurrency=1
                     )
+            await asyncio.sleep(0 if store == "memory" else TALLY_SECONDS)
             results = {name: await alternate(each, options.rounds) for name, each in reads.items()}
         if store != "memory":
             starts = {n: functools.partial(start_up, lab, where) for n, where in locations.items()}
@@ -82,7 +85,7 @@ async def stored_tasks(lab, options):
 
 
 async def readers(stub, count, oldest):
-    """A get and two lists. The gets go round up to 1,000 tasks from all over the store."""
+    """As in READS. The gets go round up to 1,000 tasks from all over the store."""
     request = a2a.ListTasksRequest(page_size=100, history_length=0)
     newest = (await stub.ListTasks(request, metadata=METADATA)).tasks[0].status.timestamp
     ids = []
@@ -101,7 +104,19 @@ async def readers(stub, count, oldest):
         page = await stub.ListTasks(a2a.ListTasksRequest(**filters), metadata=METADATA)
         assert (len(page.tasks), page.total_size) == (50, count)
 
-    return get, list_page, functools.partial(list_page, status_timestamp_after={"seconds": 1})
+    async def list_newer():
+        assert (await stub.ListTasks(newer, metadata=METADATA)).total_size == first.total_size
+
+    newer = a2a.ListTasksRequest()
+    newer.status_timestamp_after.FromMicroseconds(oldest + (newest.ToMicroseconds() - oldest) // 10)
+    list_context = functools.partial(list_page, context_id="prefilled")
+    # These first lists count their matches, and have the store make tallies for the later ones.
+    began = time.perf_counter()
+    first = await stub.ListTasks(newer, metadata=METADATA)
+    await list_context()
+    print(f"The first two lists of {count:,} took {millis(time.perf_counter() - began)} ms.")
+    list_all = functools.partial(list_page, status_timestamp_after={"seconds": 1})
+    return get, list_page, list_all, list_newer, list_context
 
 
 async def start_up(lab, location):

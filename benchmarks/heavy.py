@@ -53,6 +53,9 @@ class GrpcCaller(_Caller):
     def __init__(self, channel, headers):
         self._channel, self._metadata, self.unread = channel, tuple(headers.items()), []
 
+    def add_header(self, name, value):
+        self._metadata += ((name, value),)
+
     def _encode(self, method, request):
         return from_dict(METHODS[method].request, request).SerializeToString()
 
@@ -108,8 +111,8 @@ async def _in_slices(pieces):
 
 
 @contextlib.asynccontextmanager
-async def heavy_caller(server, binding, key=None):
-    headers = HEADERS | ({"x-api-key": key} if key else {})
+async def heavy_caller(server, binding, key=None, **more_headers):
+    headers = HEADERS | more_headers | ({"x-api-key": key} if key else {})
     if binding == "gRPC":
         options = [
             ("grpc.max_receive_message_length", -1),

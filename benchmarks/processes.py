@@ -70,7 +70,7 @@ class Lab(contextlib.ExitStack):
                 stderr=output,
             )
         try:
-            while not await _answers(port):
+            while not await _answers(port, "A2AWIRE_TLS_CERT" in environment):
                 if process.poll() is not None:
                     raise RuntimeError(f"{name} exited:\n{log.read_text()}")
                 await asyncio.sleep(0.01)
@@ -82,11 +82,11 @@ class Lab(contextlib.ExitStack):
             process.wait()
 
 
-async def _answers(port):
+async def _answers(port, has_tls):
     try:
         reader, writer = await asyncio.open_connection("127.0.0.1", port)
         with contextlib.closing(writer):
             writer.write(b"not HTTP\r\n\r\n")  # which each of them refuses once it is serving
-            return bool(await reader.read(1))
+            return bool(await reader.read(1)) or has_tls  # which hangs up without a word
     except OSError:
         return False

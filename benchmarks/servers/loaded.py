@@ -1,7 +1,8 @@
 """a2awire with its default settings, and an agent that lets callers make it hold things.
 
-"wait" never ends, "nap" takes a moment, "make N" returns N bytes of text, "ask" asks a question,
-and "stalls" tells of the loop's longest turn since it was last asked. Anything else is sent back.
+"wait" never ends, "nap" takes a moment, "make N" returns N bytes of text, "chunks N" and
+"mixed N" stream N chunks, "ask" asks a question, and "stalls" tells of the loop's longest turn
+since it was last asked. Anything else is sent back.
 """
 
 import asyncio
@@ -51,6 +52,9 @@ async def loaded(turn):
         case ["chunks", count]:
             for _ in range(int(count)):
                 yield "x"
+        case ["mixed", count]:
+            for number in range(int(count)):
+                yield {"n": number} if number % 2 else "x"
         case ["ask"]:
             yield (await turn.ask("What next?")).text
         case ["keep"]:

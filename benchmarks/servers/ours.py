@@ -54,7 +54,7 @@ class Prefilled(Server):
 def finished_task():
     event = StreamResponse()
     task = event.task
-    task.id, task.context_id, task.status.state = new_id(), new_id(), lifecycle.COMPLETED
+    task.id, task.context_id, task.status.state = new_id(), "prefilled", lifecycle.COMPLETED
     task.status.timestamp.GetCurrentTime()
     task.history.append(Message(message_id=new_id(), role=Role.ROLE_USER, parts=[{"text": CHUNK}]))
     task.artifacts.add(artifact_id="echo").parts.add(text=CHUNK)

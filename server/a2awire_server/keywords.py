@@ -133,7 +133,7 @@ class Keywords(TypedDict, total=False):
     600."""
 
     max_connections: int | None
-    """Connections on each port. Unset, it follows the limit on open files."""
+    """Connections on each port. Unset, as many as open files and memory allow."""
 
     max_parts: int
     """Parts in one message. Default: 1000."""

@@ -318,7 +318,7 @@ class _AsgiApp:
 
 
 def _default_store(name: str, agents: Agent | Mapping[str, Agent]) -> str:
-    """A file that is named after the agent. One that has been renamed keeps the file that it had."""
+    """A file that is named after the agent. A renamed one keeps the file that it had."""
     former = sorted(agents.names - {"", name}) if isinstance(agents, Agent) else []
     files = [Path(".a2awire", f"{slug(each)}.db") for each in (name, *former)]
     return f"sqlite:{next(filter(Path.exists, files), files[0]).as_posix()}"

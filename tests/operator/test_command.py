@@ -38,7 +38,7 @@ async def test_an_operator_s_day(desk, caller, cli, monkeypatch):  # noqa: F811
     assert (await cli("admin", "overview")).field("Waiting in the store") == ["2"]
     listed = await cli("admin", "tasks", "--state", "failed", "--state", "canceled")
     assert listed.out.splitlines()[1].split()[:2] == [failed, "failed"]
-    monkeypatch.setattr(admin, "_LARGEST_PAGE", 1)
+    monkeypatch.setattr(admin, "MAX_PAGE_SIZE", 1)
     for flags, count in [("--all", 3), ("--limit=2", 2), ("--tenant=b", 2), ("--older-than=1h", 0)]:
         assert len((await cli("admin", "tasks", flags, "-o", "json")).json["tasks"]) == count
     shown = await cli("admin", "show", failed, "-a", f"{desk.server.url}/b")

@@ -31,10 +31,13 @@ def context_of(turn: Turn, task: ours.Task | None) -> RequestContext:
     if call.owner != NO_ONE:
         # Executors key their memory by the context id, and any caller can send any.
         request = copy.copy(request)
-        for holder in (request.message, *((task, *task.history) if task else ())):
-            holder.context_id = turn.thread_id
-        if task and task.status.HasField("message"):
-            task.status.message.context_id = turn.thread_id
+        messages = [request.message]
+        if task:
+            task.context_id = turn.thread_id
+            messages += task.history
+            messages += [task.status.message] if task.status.HasField("message") else []
+        for message in messages:
+            message.context_id = turn.thread_id
     return request_context(call, request, task, turn.thread_id)
 
 
