@@ -1,5 +1,6 @@
 """How our cost grows: with a task, with the store, and with the tasks served."""
 
+import asyncio
 import contextlib
 import functools
 import itertools

@@ -115,7 +115,9 @@ class TaskFold:
             twin = TaskFold()
             twin._seams = {id: seams.copy() for id, seams in self._seams.items() if seams}
             twin._unjoined_from = self._unjoined_from.copy()
-            places = dict(zip(self._artifacts, count()))
+            has_repeats = len(self._artifacts) < len(into.artifacts)  # as another server's may
+            ids = [each.artifact_id for each in into.artifacts] if has_repeats else self._artifacts
+            places = dict(zip(ids, count()))
             for artifact_id in (*twin._seams, *twin._unjoined_from):
                 twin._artifacts[artifact_id] = into.artifacts[places[artifact_id]]
             twin.join_chunks(wholly=True)

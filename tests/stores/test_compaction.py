@@ -27,7 +27,7 @@ async def write(store, task_id, commits, ends=True):
     for commit in commits:
         await put(store, change(task_id, len(records), *commit))
         records += commit
-        await log_of(store, task_id, len(records))  # or SQLite's journal would merge the rows
+        await store.compact()  # or SQLite's journal would merge the rows
     if ends:
         await put(store, change(task_id, len(records), note("last"), state=COMPLETED))
         records.append(note("last"))

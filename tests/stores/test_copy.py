@@ -60,7 +60,7 @@ async def fill(store):
     await store.post(Post(ALICE, "a", b"{}", False, 9))
     await put(store, new("b", owner=BOB), new("c", state=COMPLETED))
     await put(store, change("b", 1, *[chunk("long")] * 40, state=COMPLETED, owner=BOB))
-    await store.add_tally(Scope(*ALICE, "c"), 0, 0, time.time_ns() // 1000)
+    await store.add_tally(Scope(*ALICE, "c"), 0, time.time_ns() // 1000)
     await store.feed(0, 2)  # in PostgreSQL, the later entries are still without their positions
 
 

@@ -1,5 +1,6 @@
 """SQLite's journal holds small additions to running tasks, and nobody can tell."""
 
+import asyncio
 import contextlib
 import random
 import shutil
@@ -8,9 +9,10 @@ import sqlite3
 import pytest
 
 from a2awire_protocol.lifecycle import COMPLETED, WORKING
-from a2awire_server.stores import sqlite_journal
+from a2awire_server.settings import SetupError
+from a2awire_server.stores import make_store, sqlite_journal
 from a2awire_server.stores.copying.copy import copy_store
-from a2awire_server.stores.model import Outcome, Query, RunState, SealedConfig
+from a2awire_server.stores.model import LogRange, Outcome, Query, RunState, SealedConfig
 from tests.stores.changes import (
     ALICE,
     BOB,
@@ -78,8 +80,13 @@ async def test_all_that_was_stored_is_there_after_a_kill_at_any_point(
             await put(store, *changes)
         if choose.random() < 0.1:
             await store.compact()
-        if choose.random() < 0.1:
-            assert (await log_of(store, "a")).records == logs["a"]
+        after = choose.randrange(len(logs["a"]))
+        assert (await log_of(store, "a", after)).records == logs["a"][after:]
+        some = (await log_of(store, "a", after, limit=1)).records
+        assert some and some == logs["a"][after : after + len(some)]
+        assert await log_of(store, "a", len(logs["a"])) is None
+        [listed] = await store.read([LogRange(ALICE, "a")], artifacts=False, private=False)
+        assert (listed.seq, listed.records) == (len(logs["a"]), logs["a"][:1])
         if step % 10 == 9:
             heir = await after_a_kill(step)
             assert {id: (await log_of(heir, id)).records for id in logs} == logs
@@ -95,9 +102,39 @@ async def test_only_the_task_s_owner_can_add_to_it(open_at, location):
         assert await outcome(store, change(f"t{number}", end, **stranger)) is Outcome.CONFLICT
     records = await streaming(store)
     await store.lease([("t", "first")], -1)
-    assert await claimed(store, RunState.RUNNING, limit=1) == ["t"]
-    assert await outcome(store, change("t", len(records), chunk("late"))) is Outcome.CONFLICT
+    late = outcome(store, change("t", len(records), chunk("late")))
+    racing = asyncio.gather(claimed(store, RunState.RUNNING, limit=1), late)
+    assert await racing == [["t"], Outcome.CONFLICT]
     assert (await log_of(store, "t")).records == records
+    assert await log_of(store, "t", owner=BOB) is None
+    end = len(await streaming(store, "erased"))
+    await store.oversight().erase(["erased"])
+    assert await outcome(store, change("erased", end, chunk("late"))) is Outcome.CONFLICT
+
+
+async def test_a_store_that_cannot_be_written_is_still_read(open_at, location):
+    store = await open_at(location)
+    records = await streaming(store)
+    await store.execute("PRAGMA query_only = ON")
+    assert (await log_of(store, "t")).records == records
+
+
+@pytest.mark.parametrize("damage", ["places = x'00'", "body = zeroblob(length(body))", "body = 1"])
+async def test_a_damaged_row_stops_the_start_and_nothing_is_deleted(
+    open_at, location, tmp_path, damage
+):
+    store = await open_at(location)
+    records = await streaming(store)
+    await store.execute(f"UPDATE a2awire_journal SET {damage} WHERE number = 3")
+    for suffix in ("", "-wal"):
+        shutil.copy(tmp_path / f"tasks.db{suffix}", tmp_path / f"hurt.db{suffix}")
+    hurt = make_store(f"sqlite:{tmp_path}/hurt.db", store.settings)
+    with pytest.raises(SetupError, match="damaged") as refusal:
+        await hurt.open()
+    await hurt.close()
+    with contextlib.closing(sqlite3.connect(tmp_path / "hurt.db", isolation_level=None)) as file:
+        assert file.execute(str(refusal.value).partition("with: ")[2]).rowcount == 2
+    assert (await log_of(await open_at(f"sqlite:{tmp_path}/hurt.db"), "t")).records == records[:-2]
 
 
 async def test_a_webhook_that_comes_midway_is_owed_just_what_follows(open_at, location):
@@ -117,6 +154,7 @@ async def test_a_copy_has_what_is_only_in_the_journal(open_at, durable_store, tm
     copy = await open_at(durable_store)
     assert await log_of(copy, "t") == await log_of(store, "t")
     assert (await log_of(copy, "t")).records == records
+    await store.compact()
     assert await copy.page(ALICE, Query(9)) == await store.page(ALICE, Query(9))
 
 

@@ -296,7 +296,7 @@ async def test_retention_deletes_long_tasks_a_few_at_a_time(open_at, tmp_path):
     store = await open_at(f"sqlite:{tmp_path}/tasks.db", **SETTINGS)
     by_turns = [note("x"), chunk("x")] * 500  # so that each record is a row
     await put(store, *(new(f"t{n}", *by_turns, state=COMPLETED, updated=1) for n in range(20)))
-    execute, deleted = store.execute, []
+    execute, deleted = store.take_tasks, []
 
     async def counted(*statement, **options):
         before = store._writer.total_changes
@@ -304,7 +304,7 @@ async def test_retention_deletes_long_tasks_a_few_at_a_time(open_at, tmp_path):
         deleted.append(store._writer.total_changes - before)
         return rows
 
-    store.execute = counted
+    store.take_tasks = counted
     while await store.prune():
         pass
     assert sum(deleted) > 20_000 and max(deleted) < 5000

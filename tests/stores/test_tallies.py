@@ -95,19 +95,30 @@ async def test_replicas_make_tallies_while_others_write(open_at, postgres):
         assert (await store.page(ALICE, query))[1] == total, query
 
 
-async def test_tallies_go_with_their_tasks_and_with_their_caller(open_at, durable_store):
+async def add_and_tally(store, times):
+    tasks = (new(f"t{n}", state=COMPLETED, updated=time) for n, time in enumerate(times))
+    await put(store, *tasks)
+    await store.page(ALICE, Query(1, "c"))
+    while await store.compact():
+        pass
+    assert await marks_in(store)
+
+
+async def test_many_tasks_may_have_the_same_time(open_at, durable_store):
     store = await open_at(durable_store)
+    await add_and_tally(store, [5] * 20 + [6] * 20 + [7])
+    totals = [(await store.page(ALICE, Query(1, "c", since=time)))[1] for time in range(5, 9)]
+    assert totals == [41, 21, 1, 0]
 
-    async def add_and_tally(times):
-        await put(store, *(new(f"t{time}", state=COMPLETED, updated=time) for time in times))
-        await store.page(ALICE, Query(1, "c"))
-        while await store.compact():
+
+@pytest.mark.parametrize("by", ["retention", "forgetting"])
+async def test_tallies_go_with_their_tasks(open_at, durable_store, by):
+    store = await open_at(durable_store, retention=3600)
+    await add_and_tally(store, range(1, 21))
+    if by == "retention":
+        while await store.prune():
             pass
-
-    await add_and_tally(range(1, 21))
-    await store.oversight().erase([f"t{time}" for time in range(1, 21)])
-    await add_and_tally(range(21, 41))
-    [(first_mark,)] = await store.select("SELECT min(mark) FROM a2awire_tallies")
-    assert first_mark > 21
-    await store.oversight().erase_traces([ALICE.caller], None)
+    else:
+        await store.oversight().erase([f"t{n}" for n in range(20)])
+        await store.oversight().erase_traces([ALICE.caller], None)
     assert await marks_in(store) == 0

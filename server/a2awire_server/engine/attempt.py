@@ -65,7 +65,8 @@ class Staged(Change):
     __slots__ = ("bare_status", "parsed", "starts", "waiters")
 
     def __init__(self, attempt: "Attempt") -> None:
-        # Not through Change's constructor, since one of these is made for every token.
+        # Not through Change's constructor, since one of these is made for every token. Each of its
+        # fields is set here, but for `run` and `delay`, which `Attempt.send` sets.
         live = attempt.live
         self.owner, self.task_id, self.context_id = live.owner, live.id, attempt.context_id
         self.agent, self.attempt = attempt.agent, attempt.token
@@ -148,7 +149,7 @@ class Attempt:
             self.sent, self.staged = change, None
             change.run, change.delay = self.run_state, self.delay
             if self.has_ledger:
-                change.taken = (self._ledger or self.ledger).taken
+                change.taken = self.ledger.taken
         return self.sent
 
     def add(self, stored: bytes, parsed: Parsed) -> Staged:
@@ -163,7 +164,7 @@ class Attempt:
     def write(self, record: Record, stored: bytes | None = None) -> Record:
         """Stages a private record."""
         self.add(stored or records.encode(record), record)
-        (self._ledger or self.ledger).apply(record, self.seq)
+        self.ledger.apply(record, self.seq)
         return record
 
     def create(self, message: Message) -> None:

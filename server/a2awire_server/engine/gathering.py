@@ -5,16 +5,15 @@ from collections.abc import Sized
 
 # A batch of one costs the most, and gRPC takes about eight turns of the loop to hand over a call.
 _QUIET_TURNS = 10
-_ENOUGH, _ENOUGH_FOR_A_FLUSH = 16, 32
 _LONGEST_SECONDS = 0.015  # turns are slow while an agent computes between its awaits
 
 
 class Gathering:
     """`done` resolves when the batch is large enough, or has stopped growing."""
 
-    def __init__(self, batch: Sized, is_flushed: bool) -> None:
+    def __init__(self, batch: Sized, enough: int) -> None:
         self._batch = batch
-        self._enough = _ENOUGH_FOR_A_FLUSH if is_flushed else _ENOUGH
+        self._enough = enough
         self._loop = asyncio.get_running_loop()
         self._give_up_at = self._loop.time() + _LONGEST_SECONDS
         self.done = self._loop.create_future()

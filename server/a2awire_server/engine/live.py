@@ -21,7 +21,8 @@ if TYPE_CHECKING:
 
 NOT_STORED = State(0)
 _FEW_TOKENS = 4  # together they are still light
-# A record as the engine reads it. None is one that would leave no trace in the fold.
+# A record as the engine reads it. None is a status with no content, which a later one in the same
+# commit replaces.
 Parsed = StreamResponse | Token | Record | None
 
 
@@ -57,7 +58,8 @@ class LiveTask:
         self.size = 0
         self.checkpoint: bytes | None = None
         self.inbox: list[Record] = []  # items that the log has not taken yet
-        self.first_read: Sequence[bytes] = ()  # if it was light, to spare a rerun another read
+        # The records of its first read, if they are few, so that a rerun need not read them again.
+        self.first_read: Sequence[bytes] = ()
         self.stale = False  # the store may hold more
         self.damaged = False
         self.attempt: Attempt | None = None

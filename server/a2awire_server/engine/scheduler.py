@@ -103,7 +103,8 @@ class Scheduler:
         token = next(self._parts.committer.tokens)
         agent, self.is_claiming = self._agents[queue.tenant], True
         try:
-            large = int(capacity.memory.total <= capacity.memory.limit)  # or they wait for room
+            # While memory is over its limit, no large task is claimed.
+            large = int(capacity.memory.total <= capacity.memory.limit)
             claimed = await self._store.claim(queue, token, limit, own, large)
             await asyncio.gather(
                 *(self._takeover.take(agent, owner, id, token, queue.run) for owner, id in claimed)

@@ -11,7 +11,7 @@ import orjson
 from a2awire_protocol import StreamResponse, to_json
 from a2awire_server.engine.streams import Event, Stop
 
-# The pattern keeps a copy of each text that it is given, so longer ones do without it.
+# Protobuf frees no text that the pattern has been given, so longer texts take the usual way.
 LONGEST_TOKEN = 256
 _NOT_FINAL = Stop.NONE  # looked up once, since an enum makes that slow
 
@@ -41,7 +41,7 @@ class TokenPattern:
 
 
 class Token(Event):
-    """It stands for its event from the `yield` to the reader."""
+    """One yielded text. The same object is staged, folded, and sent to readers."""
 
     __slots__ = ("pattern", "text")
 

@@ -28,6 +28,7 @@ _FEWEST_CONNECTIONS, _FEWEST_TO_LISTEN = 2, 4
 # The share of a lease that a new replica gives the others, who may be just back from an outage.
 _NEWCOMER_WAITS = 1 / 15
 _SHORTEST_CLAIM_SECONDS = 0.25
+_BETWEEN_LOCKS_SECONDS = 0.005
 
 _COMMIT = "SELECT outcome, owed FROM a2awire_commit_2($1, $2, $3)"
 # A long commit keeps its tasks' rows from the lease keeper, and `now()` is when it began.
@@ -190,11 +191,20 @@ class PostgresStore(SqlStore):
             *(task_id, done, reached, *columns),
         )
 
-    async def add_tally(self, scope: Scope, oldest: int, start: int, mark: int) -> bool:
-        [(added,)] = await self.execute(
-            "SELECT a2awire_add_tally_2($1, $2, $3, $4, $5, $6)", *scope, oldest, start, mark
+    async def add_tally(self, scope: Scope, start: int, mark: int) -> bool:
+        return await self._with_tallies_locked(
+            "add_tally_2($1, $2, $3, $4, $5)", *scope, start, mark
         )
-        return bool(added)
+
+    async def drop_empty_tallies(self) -> None:
+        await self._with_tallies_locked("drop_empty_tallies_2()")
+
+    async def _with_tallies_locked(self, call: str, *args: Any) -> bool:
+        """Every replica's commits wait meanwhile, so this waits for no flush, and then pauses."""
+        unflushed = "set_config('synchronous_commit', 'off', true)"
+        [(is_done, _)] = await self.execute(f"SELECT a2awire_{call}, {unflushed}", *args)
+        await asyncio.sleep(_BETWEEN_LOCKS_SECONDS)
+        return bool(is_done)
 
     async def order_feed(self, limit: int) -> None:
         await self.execute("SELECT a2awire_order_feed_2($1)", limit)

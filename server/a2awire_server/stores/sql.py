@@ -87,11 +87,15 @@ class SqlStore(Store):
         """
 
     @abstractmethod
-    async def add_tally(self, scope: Scope, oldest: int, start: int, mark: int) -> bool:
-        """Tallies the tasks from `start`, which must be the scope's last mark, up to `mark`.
+    async def add_tally(self, scope: Scope, start: int, mark: int) -> bool:
+        """Tallies the tasks from `start` up to `mark`. False unless `start` is the last mark."""
 
-        It also drops the empty tallies up to the time `oldest`. False if it did nothing.
-        """
+    @abstractmethod
+    async def drop_empty_tallies(self) -> None: ...
+
+    async def take_tasks(self, sql: str, *args: Any) -> Sequence[Row]:
+        """Claims or deletes tasks, unflushed. The statement returns their ids, as first column."""
+        return await self.execute(sql, *args, sync=False)
 
     async def scrub(self) -> bool:
         """As `Oversight.scrub`."""
@@ -206,15 +210,14 @@ class SqlStore(Store):
             " ORDER BY due LIMIT $5"
         )
         # Nothing rests on a claim until its attempt commits, which flushes this too.
-        rows = await self.execute(
+        rows = await self.take_tasks(
             f"""
             UPDATE a2awire_tasks SET run = {RunState.RUNNING:d}, attempt = $6, due = {self.NOW} + $7
-            WHERE {due} RETURNING caller, id
+            WHERE {due} RETURNING id, caller
             """,
             *(*queue, as_json([[id] for id in spared]), limit, attempt, self.settings.lease),
-            sync=False,
         )
-        return [(Owner(queue.tenant, caller), task_id) for caller, task_id in rows]
+        return [(Owner(queue.tenant, caller), task_id) for task_id, caller in rows]
 
     def _leasing(self) -> str:
         # A row that is skipped for its lock is being committed, which renews its lease or ends it.

@@ -87,14 +87,16 @@ class Deleter:
         deleted = 0
         for step in _steps(tasks):
             deleted += await self._delete_tasks(step, store.PICKED, owes_nothing)
+        if deleted and await store.select("SELECT 1 FROM a2awire_tallies WHERE tasks = 0 LIMIT 1"):
+            await store.drop_empty_tallies()
         return deleted == _ROWS_IN_A_STEP
 
     async def _delete_tasks(self, task_ids: list[str], picked: str, test: str = "true") -> int:
         store = self._store
         among = store.AMONG.format(f"SELECT id FROM ({store.json_rows('$1', id='text')}) ids")
         which = picked.format(f"FROM a2awire_tasks WHERE id {among} AND {test}")
-        sql = f"DELETE FROM a2awire_tasks WHERE {which} RETURNING 1"
-        return len(await store.execute(sql, as_json([[id] for id in task_ids]), sync=False))
+        sql = f"DELETE FROM a2awire_tasks WHERE {which} RETURNING id"
+        return len(await store.take_tasks(sql, as_json([[id] for id in task_ids])))
 
     async def erase(self, task_ids: Sequence[str]) -> None:
         store = self._store

@@ -76,16 +76,19 @@ class Lister:
         """Adds one tally to each scope that lacks some. True if there may be more to add."""
         for scope in list(self._large):
             tasks, last_mark = scope.tasks(), f"SELECT coalesce(max(mark), 0) FROM {TALLIES}"
-            [(oldest, start, mark)] = await self._store.select(
+            # The mark is the next time after the tally's last, since tasks may share a time.
+            [(start, mark)] = await self._store.select(
                 f"""
-                SELECT (SELECT updated FROM {tasks} ORDER BY updated LIMIT 1), start, (
-                    SELECT updated FROM {tasks} AND updated > start
-                    ORDER BY updated LIMIT 1 OFFSET {_TASKS_IN_A_TALLY})
+                SELECT start, (
+                    SELECT updated FROM {tasks} AND updated > (
+                        SELECT updated FROM {tasks} AND updated >= start
+                        ORDER BY updated LIMIT 1 OFFSET {_TASKS_IN_A_TALLY - 1})
+                    ORDER BY updated LIMIT 1)
                 FROM (SELECT ({last_mark}) AS start) tallied
                 """,
                 *scope,
             )
-            if mark is None or not await self._store.add_tally(scope, oldest, start, mark):
+            if mark is None or not await self._store.add_tally(scope, start, mark):
                 self._large.discard(scope)
         return bool(self._large)
 

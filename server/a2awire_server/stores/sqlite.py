@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import os
 import sqlite3
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -18,15 +18,14 @@ from a2awire_server.stores.model import (
     Outcome,
     Owner,
     Post,
-    Queue,
     RunState,
     SealedConfig,
 )
 from a2awire_server.stores.sql import Row, SqlStore, pending_migrations
 from a2awire_server.stores.sql_compacting import Merged
-from a2awire_server.stores.sql_listing import Scope
-from a2awire_server.stores.sqlite_batch import Batch, rows_of
-from a2awire_server.stores.sqlite_journal import Journal
+from a2awire_server.stores.sql_listing import TALLIES, Scope
+from a2awire_server.stores.sqlite_batch import Batch
+from a2awire_server.stores.sqlite_journal import Journal, recover
 from a2awire_server.stores.sqlite_thread import ConnectionThread
 
 T = TypeVar("T")
@@ -46,6 +45,7 @@ _PUT_HOOK = """
 class SqliteStore(SqlStore):
     """One thread writes and another reads, so that no read waits for a flush."""
 
+    worthwhile_batch = 32  # since its work and its flush are paid for in this process
     NOW = "((julianday('now') - 2440587.5) * 86400)"
     LOOKUP = "CROSS JOIN {0} ON {1}"
     PICKED = "rowid IN (SELECT rowid {})"
@@ -106,7 +106,7 @@ class SqliteStore(SqlStore):
             UPDATE a2awire_sends SET claimed_until = 0 WHERE claimed_until > 0;
             """
         )
-        self._journal.recover(self._writer)
+        self._journal = recover(self._writer, str(self._path))
         self._batch().empty_journal()
         self._reader = self._connect(self._path)
 
@@ -149,13 +149,16 @@ class SqliteStore(SqlStore):
         def close_all() -> None:
             self._read_thread.stop()
             self._write_thread.stop()
-            if self._connections and self._journal.size:
-                with contextlib.suppress(sqlite3.Error):  # the next start will do it
-                    self._batch().empty_journal()
+            self._settle_at_close()
             while self._connections:
                 self._connections.pop().close()  # the lock last
 
         await asyncio.to_thread(close_all)
+
+    def _settle_at_close(self) -> None:
+        if self._connections and self._journal.size:
+            with contextlib.suppress(sqlite3.Error):  # the next start will do it
+                self._batch().empty_journal()
 
     async def _run(self, thread: ConnectionThread, work: Callable[[], T]) -> T:
         try:
@@ -172,11 +175,11 @@ class SqliteStore(SqlStore):
         return f"SELECT key AS n, {', '.join(picks)} FROM json_each({argument})"
 
     async def select(self, sql: str, *args: Any) -> Sequence[Row]:
-        return await self._run(self._read_thread, lambda: rows_of(self._reader, sql, args))
+        return await self._run(self._read_thread, lambda: _rows(self._reader, sql, args))
 
     async def execute(self, sql: str, *args: Any, sync: bool = True) -> Sequence[Row]:
         def write() -> Sequence[Row]:
-            return rows_of(self._writer, sql, args)
+            return _rows(self._writer, sql, args)
 
         return await (self._run(self._write_thread, write) if sync else self._unflushed(write))
 
@@ -205,38 +208,51 @@ class SqliteStore(SqlStore):
 
     async def put_hook(self, owner: Owner, task_id: str, hook: SealedConfig) -> bool:
         def write() -> Sequence[Row]:
-            self._batch().settle([task_id])  # the journal tells no webhook of what it takes
+            # The journal does not update webhooks, so this task must go back to usual commits.
+            self._batch().settle(task_id)
             limit = self.settings.max_push_configs
-            return rows_of(self._writer, _PUT_HOOK, [*owner, task_id, *hook, limit])
+            return _rows(self._writer, _PUT_HOOK, [*owner, task_id, *hook, limit])
 
         return bool(await self._run(self._write_thread, write))
-
-    async def _settle(self, task_ids: list[str]) -> None:
-        if any(map(self._journal.tails.__contains__, task_ids)):
-            await self._unflushed(lambda: self._batch().settle(task_ids))
 
     async def read(
         self, ranges: Sequence[LogRange], artifacts: bool = True, private: bool = True
     ) -> list[Log | None]:
-        tails = [(each.task_id, self._journal.tails.get(each.task_id)) for each in ranges]
-        await self._settle([task_id for task_id, tail in tails if tail and tail.records])
-        return await super().read(ranges, artifacts, private)
+        tails = {n: self._journal.copy_of_tail(each.task_id) for n, each in enumerate(ranges)}
+        # Asking for a whole inbox gives a task's log even if the usual tables have nothing new.
+        asked = [
+            each._replace(inbox_after=-1) if tails[n] else each for n, each in enumerate(ranges)
+        ]
+        logs = await super().read(asked, artifacts, private)
+        for n, tail in tails.items():
+            if tail and (log := logs[n]):
+                logs[n] = tail.added_to(log, ranges[n], artifacts, private)
+        return logs
 
-    async def claim(
-        self, queue: Queue, attempt: str, limit: int, spared: Collection[str] = (), large: int = 1
-    ) -> list[tuple[Owner, str]]:
-        claimed = await super().claim(queue, attempt, limit, spared, large)
-        await self._settle([task_id for _, task_id in claimed])  # which shuts out the old attempts
-        return claimed
+    async def take_tasks(self, sql: str, *args: Any) -> Sequence[Row]:
+        def write() -> Sequence[Row]:
+            rows = _rows(self._writer, sql, args)
+            self._journal.shut_out(row[0] for row in rows)
+            return rows
+
+        return await self._unflushed(write)
 
     async def compact(self) -> bool:
         if self._journal.size or self._journal.tails:
             await self._unflushed(self._batch().empty_journal)
         return await super().compact()
 
-    async def add_tally(self, scope: Scope, oldest: int, start: int, mark: int) -> bool:
-        await self._unflushed(lambda: self._batch().add_tally(scope, oldest, start, mark))
-        return True
+    async def add_tally(self, scope: Scope, start: int, mark: int) -> bool:
+        added = f"""
+            INSERT INTO a2awire_tallies SELECT $1, $2, $3, $5, state, count(*)
+            FROM {scope.tasks()} AND updated >= $4 AND updated < $5
+                AND $4 = (SELECT coalesce(max(mark), 0) FROM {TALLIES})
+            GROUP BY state RETURNING 1
+        """
+        return bool(await self.execute(added, *scope, start, mark, sync=False))
+
+    async def drop_empty_tallies(self) -> None:
+        await self.execute("DELETE FROM a2awire_tallies WHERE tasks = 0", sync=False)
 
     async def scrub(self) -> bool:
         """SQLite leaves deleted bytes in its free space and its log, until they are rewritten."""
@@ -277,3 +293,8 @@ def _fault_of(changes: Sequence[Change], error: sqlite3.Error) -> str | None:
         return unstorable.NO_ROOM
     refused = isinstance(error, sqlite3.IntegrityError | sqlite3.DataError)
     return unstorable.REFUSED if refused else None
+
+
+def _rows(connection: sqlite3.Connection, sql: str, args: Sequence[Any]) -> list[Row]:
+    # To SQLite, $1 is a name and not a position.
+    return connection.execute(sql, {str(n): arg for n, arg in enumerate(args, 1)}).fetchall()

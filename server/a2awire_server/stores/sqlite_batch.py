@@ -11,7 +11,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain
-from typing import Any
 
 import orjson
 
@@ -21,7 +20,6 @@ from a2awire_server.stores.model import Change, Outcome, Owner, Post, RunState
 from a2awire_server.stores.packing import ARTIFACTS, PRIVATE, pack
 from a2awire_server.stores.sql import Row
 from a2awire_server.stores.sql_compacting import Merged
-from a2awire_server.stores.sql_listing import TALLIES, Scope
 from a2awire_server.stores.sqlite_journal import Journal
 
 _ROWS_PER_STATEMENT = 48  # each number of rows is a statement of its own, to prepare and to cache
@@ -118,13 +116,13 @@ class Batch:
             journal.admit(change, seq)
         return [outcomes[change] for change in changes]
 
-    def settle(self, task_ids: list[str]) -> None:
-        """Moves these tasks' records from the journal to the usual tables."""
-        if task_ids := [task_id for task_id in task_ids if task_id in self._journal.tails]:
+    def settle(self, task_id: str) -> None:
+        """Moves a task's records from the journal to the usual tables."""
+        if task_id in self._journal.tails:
             with self._connection:
                 self._begin()
-                self._settle(self._tasks(task_ids))
-            self._journal.dismiss(task_ids)
+                self._settle(self._tasks([task_id]))
+            self._journal.dismiss([task_id])
 
     def empty_journal(self) -> None:
         if self._journal.size:
@@ -142,19 +140,6 @@ class Batch:
                 self._rows[_APPENDED].append((task_id, tail.seq, tail.size))
                 self._rows[_RECORDS] += record_rows(task_id, tail.after, tail.records)
         self._write(_APPENDED, _RECORDS)
-
-    def add_tally(self, scope: Scope, oldest: int, start: int, mark: int) -> None:
-        with self._connection:
-            self._begin()
-            added = f"""
-                INSERT INTO a2awire_tallies SELECT $1, $2, $3, $5, state, count(*)
-                FROM {scope.tasks()} AND updated >= $4 AND updated < $5
-                    AND $4 = (SELECT coalesce(max(mark), 0) FROM {TALLIES})
-                GROUP BY state
-            """
-            rows_of(self._connection, added, [*scope, start, mark])
-            emptied = f"DELETE FROM {TALLIES} AND mark <= $4 AND tasks = 0"
-            rows_of(self._connection, emptied, [*scope, oldest])
 
     def post(self, post: Post) -> tuple[Outcome, int]:
         execute, task_id = self._connection.execute, post.task_id
@@ -284,11 +269,6 @@ def record_rows(task_id: str, after: int, records: list[bytes]) -> list[Row]:
         (task_id, after + count, int(kind == ARTIFACTS), int(kind == PRIVATE), body)
         for count, kind, body in pack(records)
     ]
-
-
-def rows_of(connection: sqlite3.Connection, sql: str, args: Sequence[Any]) -> list[Row]:
-    # To SQLite, $1 is a name and not a position.
-    return connection.execute(sql, {str(n): arg for n, arg in enumerate(args, 1)}).fetchall()
 
 
 @cache

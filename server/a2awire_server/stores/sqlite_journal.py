@@ -3,20 +3,21 @@
 In the usual tables, a commit of one token for each of 500 tasks rewrites about 500 pages. The
 journal takes them all as one row, which is flushed like any other. The records also stay in memory,
 each task's as its `Tail`, until they are settled: moved to the usual tables, many at a time.
-Whatever else reads or writes a task's log settles its tail first.
+A read adds the tail to what those tables hold, and any other write to a log settles its tail first.
 
 After a crash, `recover` makes the tails again from the rows.
 """
 
 import sqlite3
+import zlib
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 
 import orjson
 
-from a2awire_server.settings import MIB
+from a2awire_server.settings import MIB, SetupError
 from a2awire_server.stores import rules
-from a2awire_server.stores.model import Change
+from a2awire_server.stores.model import Change, Log, LogRange, is_artifact, is_private
 from a2awire_server.stores.packing import join, unpack
 
 _LARGEST_CHANGE_BYTES = 4096  # a larger one fills a page by itself, and would be written twice
@@ -39,6 +40,18 @@ class Tail:
     def size(self) -> int:
         return sum(map(len, self.records))
 
+    def added_to(self, log: Log, wanted: LogRange, artifacts: bool, private: bool) -> Log | None:
+        """`log` was read after this was copied, and with all its inbox."""
+        is_cut_short = wanted.limit and log.seq > wanted.after
+        more = [] if is_cut_short else self.records[max(log.seq, wanted.after) - self.after :]
+        more = [
+            r for r in more if (artifacts or not is_artifact(r)) and (private or not is_private(r))
+        ]
+        seen = wanted.inbox_after
+        inbox = [item for item in log.inbox if seen is not None and item[0] > seen]
+        log = log._replace(seq=max(log.seq, self.seq), records=log.records + more, inbox=inbox)
+        return log if log.seq > wanted.after or inbox else None
+
 
 def _writer_of(change: Change) -> tuple[object, ...]:
     """All that the rules of a commit look at, apart from its place in the log."""
@@ -57,7 +70,7 @@ class Journal:
         return self.size > _FULL_BYTES
 
     def admit(self, change: Change, seq: int) -> None:
-        """Lets an attempt use the journal. The rules have just stored this change of its."""
+        """After a usual commit of `change`: its attempt's next small changes may come here."""
         self.tails[change.task_id] = Tail(seq, [], _writer_of(change))
 
     def takes(self, change: Change) -> bool:
@@ -70,14 +83,15 @@ class Journal:
             and 0 < change.size <= _LARGEST_CHANGE_BYTES
             and change.checkpoint is None
             and not (change.hook or change.send_key)
-            and change.after == tail.after + len(tail.records)
+            and change.after == tail.seq
             and _writer_of(change) == tail.writer
         )
 
     def write(self, connection: sqlite3.Connection, changes: Collection[Change]) -> None:
         places = orjson.dumps([(c.task_id, c.after, len(c.records)) for c in changes])
         body = join([record for change in changes for record in change.records])
-        connection.execute("INSERT INTO a2awire_journal VALUES (NULL, ?, ?)", [places, body])
+        row = places, body, zlib.crc32(places + body)
+        connection.execute("INSERT INTO a2awire_journal VALUES (NULL, ?, ?, ?)", row)
 
     def extend(self, written: Iterable[Change]) -> None:
         for change in written:
@@ -89,23 +103,43 @@ class Journal:
         for task_id in task_ids:
             self.tails.pop(task_id, None)
 
+    def shut_out(self, task_ids: Iterable[str]) -> None:
+        """For tasks that have been claimed or deleted: their attempts may add no more."""
+        for tail in filter(None, map(self.tails.get, task_ids)):
+            tail.writer = ()
+
+    def copy_of_tail(self, task_id: str) -> Tail | None:
+        """Any thread may call this."""
+        tail = self.tails.get(task_id)
+        return Tail(tail.after, tail.records.copy()) if tail and tail.records else None
+
     def start_again(self) -> None:
         """Every tail is settled, and the rows are deleted. Attempts that were idle are let go."""
         tails = self.tails.items()
         self.tails = {id: Tail(tail.seq, [], tail.writer) for id, tail in tails if tail.records}
         self.size = 0
 
-    def recover(self, connection: sqlite3.Connection) -> None:
-        rows = connection.execute("SELECT places, body FROM a2awire_journal ORDER BY number")
-        for places, body in rows.fetchall():
-            records, start = unpack(body), 0
-            for task_id, after, count in orjson.loads(places):
-                tail = self.tails.get(task_id) or Tail(_stored_seq(connection, task_id))
-                if after == tail.seq:  # or else these were settled, or were written twice
-                    tail.records += records[start : start + count]
-                    self.tails[task_id] = tail
-                start += count
-            self.size += len(body)
+
+def recover(connection: sqlite3.Connection, where: str) -> Journal:
+    journal = Journal()
+    rows = connection.execute("SELECT * FROM a2awire_journal ORDER BY number")
+    for number, places, body, checksum in rows.fetchall():
+        # A row holds many tasks' records, so a wrong length could give one task another's.
+        if not (type(places) is type(body) is bytes and zlib.crc32(places + body) == checksum):
+            raise SetupError(
+                f"{where} is damaged. Restore a back-up; or go on without the last few seconds of "
+                f"running tasks' output, with: DELETE FROM a2awire_journal WHERE number >= {number}"
+            )
+        records, start = unpack(body), 0
+        for task_id, after, count in orjson.loads(places):
+            tail = journal.tails.get(task_id) or Tail(_stored_seq(connection, task_id))
+            # Otherwise they are in the usual tables already, or this row is a retried commit.
+            if after == tail.seq:
+                tail.records += records[start : start + count]
+                journal.tails[task_id] = tail
+            start += count
+        journal.size += len(body)
+    return journal
 
 
 def _stored_seq(connection: sqlite3.Connection, task_id: str) -> int:

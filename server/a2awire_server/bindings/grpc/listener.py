@@ -163,8 +163,8 @@ class GrpcListener:
                     return reply
             except Exception as error:
                 ending = [await _abort(context, error)]
-            # gRPC keeps that exception with the call, and it keeps this frame. Whatever the frame
-            # still held would stay, in a cycle, until a collection stopped every other call.
+            # gRPC stores that exception on the call, and its traceback holds this frame. Emptying
+            # the frame breaks the cycle, so a flood of refusals leaves no garbage to collect.
             request = data = requests = context = task = None  # noqa: F841
             raise ending.pop()
 

@@ -100,7 +100,7 @@ class Request(Exchange):
     def write_filler(self) -> None:
         """Writes something that means nothing to its caller: a blank line, or an interim status."""
         if self._is_mid_piece:
-            return  # the rest of that piece will do as well
+            return  # it would land inside that piece, whose next slice shows a hang-up anyway
         if self.on_hang_up:  # it is a stream of events
             self._send(b"1\r\n\n\r\n" if self.chunks_known else b"\n")
         elif self.chunks_known and not self.answered:

@@ -13,7 +13,7 @@ from a2awire_server.stores.copying import ends
 from a2awire_server.stores.sql import Row, pending_migrations
 from a2awire_server.stores.sqlite import SqliteStore
 from a2awire_server.stores.sqlite_batch import RECORD_COLUMNS, record_rows
-from a2awire_server.stores.sqlite_journal import Journal
+from a2awire_server.stores.sqlite_journal import recover
 
 _COLUMNS = """
     SELECT tables.name, columns.name
@@ -48,25 +48,29 @@ class SqliteSnapshot(SqliteStore):
         self._connections.append(self._reader)
         self._reader.execute("BEGIN")
         ends.require_current("sqlite", self._version(self._reader), self.where)
-        journal = Journal()
-        journal.recover(self._reader)
-        self._tails = journal.tails  # which it may not settle, since it only reads
+        self._journal = recover(self._reader, self.where)
+
+    def _settle_at_close(self) -> None:
+        pass  # it only reads
 
     async def columns(self) -> ends.Columns:
         return await self._run(self._read_thread, lambda: _columns(self._reader))
 
     async def batches(self, table: str, columns: list[str]) -> AsyncIterator[Sequence[Row]]:
         async for rows in self.batches_of(f"SELECT {', '.join(columns)} FROM {table}"):
-            has_tails = table == "a2awire_tasks" and self._tails
+            has_tails = table == "a2awire_tasks" and self._journal.tails
             yield [self._with_tail(row, columns) for row in rows] if has_tails else rows
-        if table == "a2awire_records" and self._tails:
+        if table == "a2awire_records" and self._journal.tails:
             pick = itemgetter(*map(RECORD_COLUMNS.index, columns))
-            tails = (record_rows(id, tail.after, tail.records) for id, tail in self._tails.items())
+            tails = (
+                record_rows(id, tail.after, tail.records)
+                for id, tail in self._journal.tails.items()
+            )
             yield list(map(pick, chain.from_iterable(tails)))
 
     def _with_tail(self, row: Row, columns: list[str]) -> Row:
         task = dict(zip(columns, row, strict=True))
-        if tail := self._tails.get(task["id"]):
+        if tail := self._journal.tails.get(task["id"]):
             task |= {"seq": tail.seq, "size": task["size"] + tail.size}
         return list(task.values())
 

@@ -110,7 +110,7 @@ END $$;
 -- As SqlStore.add_tally. Its lock waits for the commits that have looked for tallies, and holds
 -- back those that have yet to. So each change is either counted here or added later, never both.
 CREATE FUNCTION a2awire_add_tally_2(
-    its_tenant text, its_caller text, context text, oldest bigint, start bigint, until bigint
+    its_tenant text, its_caller text, context text, start bigint, until bigint
 ) RETURNS boolean LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET lock_timeout = '100ms' AS $$
 BEGIN
@@ -130,8 +130,16 @@ BEGIN
         WHERE context <> '' AND tenant = its_tenant AND caller = its_caller AND context_id = context
             AND tenant || '' <> '/context' AND updated >= start AND updated < until
     ) covered GROUP BY state;
-    DELETE FROM a2awire_tallies WHERE tenant = its_tenant AND caller = its_caller
-        AND context_id = context AND mark <= oldest AND tasks = 0;
+    RETURN FOUND;
+EXCEPTION WHEN lock_not_available THEN
+    RETURN false;
+END $$;
+
+CREATE FUNCTION a2awire_drop_empty_tallies_2() RETURNS boolean LANGUAGE plpgsql
+SET lock_timeout = '100ms' AS $$
+BEGIN
+    LOCK a2awire_tallies IN SHARE ROW EXCLUSIVE MODE;
+    DELETE FROM a2awire_tallies WHERE tasks = 0;
     RETURN true;
 EXCEPTION WHEN lock_not_available THEN
     RETURN false;

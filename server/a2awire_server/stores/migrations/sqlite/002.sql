@@ -103,7 +103,8 @@ END;
 CREATE TABLE a2awire_journal (
     number INTEGER PRIMARY KEY,
     places BLOB NOT NULL, -- JSON: for each task, its id, the record that these follow, and how many
-    body BLOB NOT NULL    -- the records, packed as in a2awire_records
+    body BLOB NOT NULL,   -- the records, packed as in a2awire_records
+    checksum INTEGER NOT NULL -- the CRC-32 of those two
 );
 
 -- Gives a list by time or context its total. See sql_listing.py.
