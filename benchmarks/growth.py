@@ -14,7 +14,7 @@ from benchmarks.report import megabytes, millis, times
 
 FEW, MANY = 10_000, 1_000_000
 READS = ("Get", "List", "List since 1970", "List the newer nine tenths", "List by context")
-TALLY_SECONDS = 15
+TALLY_SECONDS = 40
 
 
 async def converse(calling, turns):
@@ -56,7 +56,7 @@ async def task_size(lab, options):
 
 async def stored_tasks(lab, options):
     rows = []
-    for store in lab.stores:
+    for store in (store for store in lab.stores if options.only.lower() in store.lower()):
         locations = {count: lab.new_store(store) for count in (FEW, MANY)}
         async with contextlib.AsyncExitStack() as stack:
             reads = {name: {} for name in READS}

@@ -11,6 +11,7 @@ from benchmarks.load import apply_load, caller
 from benchmarks.report import micros, millis, number, times
 
 IDLE, READERS, CHUNKS = 10_000, 1000, 100
+ROOM = {"A2AWIRE_MAX_CONNECTIONS": str(IDLE)}  # by default the two ports share the open files
 
 
 async def idle_streams(lab, options):
@@ -24,7 +25,7 @@ async def idle_streams(lab, options):
             ):
                 shared = await fan_out(server, sender, reader)
             async with (
-                lab.serve("ours", lab.new_store(store)) as server,
+                lab.serve("ours", lab.new_store(store), **ROOM) as server,
                 caller(server, "gRPC") as sender,
                 caller(server, binding) as reader,
             ):

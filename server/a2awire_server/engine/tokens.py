@@ -47,8 +47,10 @@ class Token(Event):
 
     def __init__(self, pattern: TokenPattern, text: str) -> None:
         self.pattern, self.text = pattern, text
-        self.wire, self.stop = pattern.wire(text), _NOT_FINAL
+        self.wire, self.stop, self._json = pattern.wire(text), _NOT_FINAL, b""
 
     @property
     def json(self) -> bytes:
-        return self.pattern.json % orjson.dumps(self.text)
+        if not self._json:
+            self._json = self.pattern.json % orjson.dumps(self.text)
+        return self._json

@@ -41,7 +41,7 @@ _HANDSHAKE_SECONDS = 10
 _NEVER = 2**31  # gRPC takes its largest number for that
 _WINDOW_BYTES = 32 << 10  # what a caller can send of a request before it is read
 _STOP_GRACE_SECONDS = 1
-_MAX_WAITING_CALLS = 8000  # each may hold a window of its request, which nothing can count
+_MAX_WAITING_CALLS = 4000  # each may hold its headers and a window, which nothing can count
 
 
 class GrpcListener:
