@@ -14,7 +14,8 @@ async def kill(fleet, replica):
 
 
 async def drain(fleet, replica):
-    assert await replica.stop(signal.SIGTERM) == 0, "a server did not shut down cleanly"
+    code = await replica.stop(signal.SIGTERM)
+    assert code == 0, f"a server did not shut down cleanly, but with {code}"
     await replica.start()
 
 

@@ -4,7 +4,7 @@ import asyncio
 import contextlib
 import logging
 import math
-import multiprocessing
+import multiprocessing.connection
 import os
 import signal
 import socket
@@ -71,7 +71,9 @@ class Replica:
         if self._process.is_alive():
             self.absences.append((self._process.pid, time.time(), math.inf))
             self.send_signal(number)
-        await asyncio.to_thread(self._process.join)
+        # Not `join` in a thread: starting any process polls this one too, and of two threads that
+        # read its exit code at once, one finds nothing and records 255.
+        await asyncio.to_thread(multiprocessing.connection.wait, [self._process.sentinel])
         self._pipe.close()
         return self._process.exitcode
 
