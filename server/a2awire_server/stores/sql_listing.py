@@ -1,4 +1,4 @@
-"""A page of an owner's tasks, with an exact total whose cost does not grow with the matches.
+"""A page of an owner's tasks, with an exact total whose cost grows little with the matches.
 
 a2awire_counts has the totals by state. For a list by time or by context there are tallies: each
 says how many tasks of one state have times from the mark before its own up to, but not including,
