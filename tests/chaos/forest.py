@@ -48,7 +48,8 @@ class Forest:
 
     async def plant_one_of_each(self, random):
         """So that the shortest run, too, has each deed with nothing else in its way."""
-        orders = [{"path": next(self._paths), "deeds": [deed], "children": []} for deed in _DEEDS]
+        deeds = (*_DEEDS, "sleeps long")
+        orders = [{"path": next(self._paths), "deeds": [deed], "children": []} for deed in deeds]
         path = next(self._paths)
         child = {"path": f"{path}.0", "deeds": ["sleeps"], "children": []}
         orders.append({"path": path, "deeds": [], "children": [child]})

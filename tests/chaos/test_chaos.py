@@ -1,6 +1,7 @@
 """A short run of `make chaos`, and proof that its checker can fail."""
 
 import copy
+from dataclasses import replace
 
 import pytest
 
@@ -38,13 +39,15 @@ async def test_a_few_faults_break_no_promise(plan, tmp_path):
         assert counts["trees: payments"] and counts["trees: answers"] and counts["trees: timers"]
 
 
+_MOST_RUNS = 5
 _OF_TREES = (
     *(plants.forget_steps, plants.forget_children, plants.cancel_no_child),
     *(plants.rest_with_no_timer, plants.drop_signals, plants.drop_answers),
 )
 
 
-# Bugs that do not hide one another share a run. `make chaos ARGS="--plant BUG"` runs one alone.
+# Several bugs share a run. `make chaos ARGS="--plant BUG"` runs one alone.
+@pytest.mark.timeout(300)
 @pytest.mark.parametrize(
     "plan",
     [
@@ -61,8 +64,18 @@ _OF_TREES = (
     ids=lambda plan: plan.plants[0].__name__,
 )
 async def test_planted_bugs_are_caught(plan, tmp_path):
-    _, violations = await run_chaos(plan, tmp_path)
-    assert {plants.PLANTS[plant] for plant in plan.plants} <= {name for name, _ in violations}
+    """Whether one short run meets a bug depends on its timing: a lost timer shows only if its task
+    is put away in the middle of a sleep. So, as in `make chaos`, the search goes on, with more time
+    and with only the bugs that are left, which the others may have hidden.
+    """
+    uncaught = plan.plants
+    for seed in range(1, _MOST_RUNS + 1):
+        (folder := tmp_path / str(seed)).mkdir()
+        longer = replace(plan, seed=seed, plants=uncaught, patience=plan.patience * seed)
+        found = {name for name, _ in (await run_chaos(longer, folder))[1]}
+        if not (uncaught := tuple(each for each in uncaught if plants.PLANTS[each] not in found)):
+            break
+    assert [plant.__name__ for plant in uncaught] == []
 
 
 async def test_tampered_evidence_is_caught(tmp_path):

@@ -41,6 +41,10 @@ async def _grow(turn):
             done.append((await turn.ask(path)).text)
         if "sleeps" in deeds:
             await turn.sleep("nap", SLEEP_SECONDS)
+        if (
+            "sleeps long" in deeds
+        ):  # so that it is put away, also if a deploy or a stall comes first
+            await turn.sleep("night", 5 * SLEEP_SECONDS)
         if "pays" in deeds:
             try:
                 await turn.step("pay", _pay, here, turn.message.task_id, path, once=True)
