@@ -92,14 +92,8 @@ def cancel_no_child():
 
 
 def rest_with_no_timer():
-    """Only in a root, so that a bug that needs a child to end is not hidden."""
     rest_on = idling.rest_on
-
-    def rest_without(attempt, rest, parts):
-        is_lost = "." not in str(attempt.live.message(0).parts[0].data.struct_value["path"])
-        rest_on(attempt, rest | {"until": None} if is_lost else rest, parts)
-
-    idling.rest_on = rest_without
+    idling.rest_on = lambda attempt, rest, parts: rest_on(attempt, rest | {"until": None}, parts)
 
 
 def drop_signals():

@@ -39,43 +39,36 @@ async def test_a_few_faults_break_no_promise(plan, tmp_path):
         assert counts["trees: payments"] and counts["trees: answers"] and counts["trees: timers"]
 
 
-_MOST_RUNS = 5
-_OF_TREES = (
-    *(plants.forget_steps, plants.forget_children, plants.cancel_no_child),
-    *(plants.rest_with_no_timer, plants.drop_signals, plants.drop_answers),
-)
+# Each patience is enough for a run with no bug to settle, or that alone would set off the checks.
+_KILLS = Plan("sqlite", (kill,) * 2, patience=6)
+_TREES = Plan("sqlite", (), deploys=1, trees=True, patience=4)
+_PLANS = {
+    plants.acknowledge_before_committing: _KILLS,
+    plants.recover_nothing: _KILLS,
+    plants.repeat_streamed_events: _KILLS,
+    plants.count_a_drain_as_a_crash: Plan("sqlite", (), deploys=5),
+    **dict.fromkeys((plants.forget_steps, plants.forget_children, plants.cancel_no_child), _TREES),
+    **dict.fromkeys((plants.rest_with_no_timer, plants.drop_signals, plants.drop_answers), _TREES),
+}
+_MOST_RUNS = 4
 
 
-# Several bugs share a run. `make chaos ARGS="--plant BUG"` runs one alone.
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(
-    "plan",
-    [
-        Plan("sqlite", (kill,) * 2, plants=(plants.acknowledge_before_committing,), patience=2),
-        Plan("sqlite", (kill,) * 2, plants=(plants.recover_nothing,), patience=2),
-        Plan(
-            "sqlite",
-            (),
-            deploys=5,
-            plants=(plants.count_a_drain_as_a_crash, plants.repeat_streamed_events),
-        ),
-        Plan("sqlite", (), deploys=1, trees=True, plants=_OF_TREES, patience=3),
-    ],
-    ids=lambda plan: plan.plants[0].__name__,
-)
-async def test_planted_bugs_are_caught(plan, tmp_path):
-    """Whether one short run meets a bug depends on its timing: a lost timer shows only if its task
-    is put away in the middle of a sleep. So, as in `make chaos`, the search goes on, with more time
-    and with only the bugs that are left, which the others may have hidden.
+@pytest.mark.parametrize("plant", _PLANS, ids=lambda plant: plant.__name__)
+async def test_a_planted_bug_is_caught(plant, tmp_path):
+    """Each is alone, since one bug can set off the check that is meant for another.
+
+    Whether a short run meets its bug depends on timing: a lost timer shows only if its task is put
+    away in the middle of a sleep. So the search goes on, with more time, until it does.
     """
-    uncaught = plan.plants
+    plan, found = _PLANS[plant], set()
     for seed in range(1, _MOST_RUNS + 1):
         (folder := tmp_path / str(seed)).mkdir()
-        longer = replace(plan, seed=seed, plants=uncaught, patience=plan.patience * seed)
-        found = {name for name, _ in (await run_chaos(longer, folder))[1]}
-        if not (uncaught := tuple(each for each in uncaught if plants.PLANTS[each] not in found)):
+        longer = replace(plan, seed=seed, plants=(plant,), patience=plan.patience * seed)
+        found |= {name for name, _ in (await run_chaos(longer, folder))[1]}
+        if plants.PLANTS[plant] in found:
             break
-    assert [plant.__name__ for plant in uncaught] == []
+    assert plants.PLANTS[plant] in found
 
 
 async def test_tampered_evidence_is_caught(tmp_path):
