@@ -9,6 +9,7 @@ import os
 import shutil
 import socket
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -17,9 +18,24 @@ if _CHOSEN:  # for the tests that run pg_dump, which must be as new as its serve
     os.environ["PATH"] = f"{Path(_CHOSEN).resolve()}{os.pathsep}{os.environ['PATH']}"
 
 
+_reservations = []
+
+
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """A port that refuses connections until a server is started on it.
+
+    Linux gives a port that is bound to nobody who asks for just any, such as another test, but
+    lets a server that names it listen there. Other systems do not, so there it is not kept.
+    """
+    kept = socket.socket()
+    kept.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    kept.bind(("127.0.0.1", 0))
+    port = kept.getsockname()[1]
+    if sys.platform == "linux":
+        _reservations.append(kept)
+    else:
+        kept.close()
+    return port
 
 
 def programs_folder():

@@ -2,13 +2,13 @@
 
 import asyncio
 import shutil
-import socket
 from types import SimpleNamespace
 
 import aiohttp
 import pytest
 
 from a2awire_server import agent
+from tests.support.postgres import free_port
 from tests.support.wire import chunks_of, output_of, state_of
 from tests.wire.raw import mirror, rpc
 
@@ -43,8 +43,7 @@ def proxied(serve, exits, tmp_path):
     """`await proxied(agent)` serves it behind nginx, and gives the URL in front."""
 
     async def start(function, public=False, **settings):
-        placeholder = exits.enter_context(socket.create_server(("127.0.0.1", 0)))
-        port = placeholder.getsockname()[1]
+        port = free_port()
         url = f"http://127.0.0.1:{port}/agents/one"
         settings |= {"public_url": url} if public else {"trusted_proxy": "127.0.0.1"}
         server = await serve(function, allow_anonymous=True, **settings)
@@ -52,7 +51,6 @@ def proxied(serve, exits, tmp_path):
         folder.mkdir()
         values = {"port": port, "upstream": server.url, "idle": IDLE_SECONDS}
         (folder / "nginx.conf").write_text(CONFIG % values)
-        placeholder.close()
         process = await asyncio.create_subprocess_exec(
             NGINX, "-p", folder, "-c", "nginx.conf", "-e", "stderr", stderr=asyncio.subprocess.PIPE
         )
