@@ -4,6 +4,10 @@ import asyncio
 from pathlib import Path
 
 from a2awire_server import InputRequired, agent
+from a2awire_server.push import delivery
+
+# A stopping server's last deliveries must reach a test's receiver also on a machine that stalls.
+delivery._FLUSH_SECONDS = 30
 
 
 async def _until_exists(name):

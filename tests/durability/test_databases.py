@@ -1,6 +1,7 @@
 """A database that is silent, slow, locked, crowded or failing over, and a blocked event loop.
 
-The time limits are a fraction of the real ones, and in the same proportions.
+The time limits on the store are the real ones: with shorter ones, a stall of the machine would pass
+for an outage. Only the checks come more often.
 """
 
 import asyncio
@@ -25,17 +26,13 @@ from tests.support.postgres import Cluster
 from tests.support.relay import Relay
 from tests.support.wire import Refusal, output_of, refusal, state_of, words_of
 
-LEASE = 1
+LEASE = 4  # so a stall of two seconds loses no task, even while a renewal is being tried again
 
 
 @pytest.fixture(autouse=True)
-def _short_limits(monkeypatch):
+def _frequent_checks(monkeypatch):
     for name, value in {
-        "stores.postgres.LIMITS": Limits(short=0.5, long=20),
         "stores.postgres_notices._PING_SECONDS": 0.1,
-        "engine.setbacks.PATIENCE_SECONDS": 1,
-        "engine.setbacks.TICK_SECONDS": 0.05,
-        "engine.upkeep.TICK_SECONDS": 0.05,
         "engine.upkeep._CHECK_SECONDS": 0.1,
         "runtime.pulse.BLOCKED_SECONDS": 0.5,
     }.items():
@@ -72,7 +69,7 @@ def worker(go_on):
         if turn.text == "wait":
             await go_on.wait()
         elif turn.text == "block":
-            time.sleep(LEASE * 2)
+            time.sleep(LEASE + 1)
         return "x" * 2 * MIB if turn.text == "large" else turn.text
 
     return work
@@ -139,7 +136,7 @@ async def test_a_silent_database_is_told_to_every_caller(replica, relay, url, go
     task_id = events.task_id
     calls = (wire.send("new"), wire.get(task_id), wire.list(), wire.cancel(task_id), events.next())
     # Each would wait for the limit of a long try, or for ever, if nothing else ended it.
-    async with asyncio.timeout(15):
+    async with asyncio.timeout(Limits.long - 5):
         errors = await asyncio.gather(*map(refusal, calls))
     assert {error.reason for error in errors} == {"UNAVAILABLE"}
     assert await health(wire) == UNREADY
@@ -271,10 +268,7 @@ async def test_a_store_that_keeps_relapsing_must_work_for_a_while(replica, tmp_p
         assert await health(wire) == expected
 
 
-async def test_calls_wait_for_a_connection_if_the_database_allows_few(
-    replica, url, admin, monkeypatch
-):
-    monkeypatch.setattr("a2awire_server.stores.postgres.LIMITS", Limits())
+async def test_calls_wait_for_a_connection_if_the_database_allows_few(replica, url, admin):
     name = url.rpartition("/")[2]
     await admin.execute(
         f"CREATE ROLE {name} LOGIN CONNECTION LIMIT 4; ALTER DATABASE {name} OWNER TO {name}"

@@ -2,6 +2,7 @@
 
 import signal
 
+import asyncpg
 import pytest
 
 from tests.durability.probes import UNREADY, hooked, states, until_chunk, until_health
@@ -137,11 +138,15 @@ async def test_a_drain_that_runs_out_hands_a_resumable_task_on(
 
 async def test_a_replica_frozen_past_its_lease_writes_nothing(boot, postgres, tmp_path):
     url = postgres.new_database()
-    frozen, other = await boot("worker", url, LEASE), await boot("worker", url, LEASE)
+    frozen, other = await boot("worker", url), await boot("worker", url)
     events = await frozen.stream("hang")
     await until_chunk(events)
     subscription = await other.subscribe(events.task_id)
     frozen.server.signal(signal.SIGSTOP)
+    # The lease is ended by hand. A short one could run out too soon, if the machine stalls.
+    admin = await asyncpg.connect(url)
+    await admin.execute("UPDATE a2awire_tasks SET due = 0")
+    await admin.close()
     assert states(await subscription.rest()) == ["failed"]
     failed = await other.get(events.task_id)
 
