@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import os
 
@@ -77,6 +78,23 @@ def binding(request):
 async def exits():
     async with contextlib.AsyncExitStack() as stack:
         yield stack
+
+
+@pytest.fixture
+def skip_time():
+    """`await skip_time(seconds)` moves the loop's clock on, and returns when its timers have fired.
+
+    With it a test can set a limit that no stall of the machine reaches, and still see it run out.
+    """
+
+    async def skip(seconds):
+        loop, fired = asyncio.get_running_loop(), asyncio.Event()
+        clock = loop.time
+        loop.call_later(seconds, fired.set)
+        loop.time = lambda: clock() + seconds  # for good, since the loop ends with its test
+        await fired.wait()
+
+    return skip
 
 
 @pytest.fixture

@@ -155,10 +155,19 @@ async def test_a_call_that_is_cancelled_cancels_its_task(bridge, mode):
         assert (await remote.wait(task.id)).state == lifecycle.CANCELED
 
 
-async def test_a_task_that_outlasts_the_timeout_can_be_awaited_and_canceled(bridge):
-    server, _ = await bridge(puppet, timeout=0.3)
+async def test_a_task_that_outlasts_the_timeout_can_be_awaited_and_canceled(bridge, skip_time):
+    server, _ = await bridge(puppet, timeout=30)
+    busy = asyncio.Event()
+
+    async def note(progress, total, message):
+        busy.set()
+
     async with Client(server) as host:
-        begun = await host.call_tool("puppet", {"message": "hang"})
+        call = host.call_tool("puppet", {"message": "hang"}, progress_callback=note)
+        calling = asyncio.create_task(call)
+        await busy.wait()
+        await skip_time(30)
+        begun = await calling
         task = {"agent": "puppet", "task_id": quoted("task_id", begun)}
         assert "canceled" in words(await host.call_tool("cancel_task", task))
         assert (await host.call_tool("wait_for_task", task)).is_error

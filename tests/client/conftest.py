@@ -2,7 +2,7 @@ import socket
 
 import pytest
 
-from a2awire_client import discovery
+from a2awire_client import discovery, sending
 from tests.client.scripted import Scripted, listener
 
 
@@ -10,6 +10,12 @@ from tests.client.scripted import Scripted, listener
 def _empty_card_cache():
     """Ports are reused from one test to the next."""
     discovery._cache.clear()
+
+
+@pytest.fixture(autouse=True)
+def _patient_blocking_calls(monkeypatch):
+    """Or a stall of the machine would turn a send into a stream, and change the calls it makes."""
+    monkeypatch.setattr(sending, "BLOCKING_SECONDS", 30)
 
 
 @pytest.fixture

@@ -4,7 +4,7 @@ import json
 
 from aiohttp import web
 
-from tests.client.scripted import interface, respond, sse
+from tests.client.scripted import framed, interface, respond, sse
 
 ANSWER = "We open at nine."
 TOKENS = ["We", " open", " at", " nine."]
@@ -44,7 +44,8 @@ def rpc(result):
 
 
 def stream(*results):
-    return sse(*(rpc(result) if isinstance(result, dict) else result for result in results))
+    """All in one write, since the client waits only a moment for what follows a last status."""
+    return sse(b"".join(framed(rpc(each)) if isinstance(each, dict) else each for each in results))
 
 
 def refusal(code, words="no"):

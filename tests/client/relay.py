@@ -1,16 +1,19 @@
 """A TCP relay on loopback that stands for a proxy, or for a server that dies or freezes."""
 
 import asyncio
+import contextlib
 from urllib.parse import urlsplit
 
 from a2awire_client import fetch_card
 
+_TICK_SECONDS = 0.01
+
 
 class Relay:
-    def __init__(self, server, binding, quiet_limit=None):
+    def __init__(self, server, binding, quiet_ticks=None):
         address = f"//{server.grpc_address}" if binding == "GRPC" else server.url
         self._server, self._port = server, urlsplit(address).port
-        self._writers, self._quiet_limit = [], quiet_limit
+        self._writers, self._quiet_ticks = [], quiet_ticks
         self.cuts = 0
         self.refusals = 0  # how many of the next connections to drop at once
         self.frozen = False
@@ -50,7 +53,7 @@ class Relay:
             writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
         elif not self.frozen:
             far_writer.write(first)
-        up, down = self._pump(reader, far_writer), self._pump(far_reader, writer, self._quiet_limit)
+        up, down = self._pump(reader, far_writer), self._pump(far_reader, writer, self._quiet_ticks)
         await asyncio.gather(up, down, return_exceptions=True)
 
     async def _first_words(self, reader):
@@ -59,9 +62,18 @@ class Relay:
         except ConnectionError:
             return b""
 
-    async def _pump(self, reader, writer, limit=None):
+    async def _read(self, reader, ticks):
+        """Silence is counted in ticks of the loop, so a stall of the machine is only one."""
+        if ticks is None:
+            return await reader.read(65536)
+        for _ in range(ticks):
+            with contextlib.suppress(TimeoutError):
+                return await asyncio.wait_for(reader.read(65536), _TICK_SECONDS)
+        raise TimeoutError
+
+    async def _pump(self, reader, writer, ticks=None):
         try:
-            while data := await asyncio.wait_for(reader.read(65536), limit):
+            while data := await self._read(reader, ticks):
                 if not self.frozen:
                     writer.write(data)
         except TimeoutError:

@@ -113,6 +113,10 @@ async def silence(_):
     await asyncio.Event().wait()
 
 
+def framed(event):
+    return f"data: {json.dumps(event)}\n\n".encode()
+
+
 def sse(*steps):
     """A step is an event's JSON, raw bytes, or a function of the request to run there."""
 
@@ -121,8 +125,7 @@ def sse(*steps):
         await response.prepare(request)
         for step in steps:
             if not callable(step):
-                raw = step if isinstance(step, bytes) else f"data: {json.dumps(step)}\n\n".encode()
-                await response.write(raw)
+                await response.write(step if isinstance(step, bytes) else framed(step))
             elif inspect.isawaitable(outcome := step(request)):
                 await outcome
         return response

@@ -238,20 +238,6 @@ async def test_a_paused_task_gives_its_question_until_it_has_output(peer):
     assert (begun.text, begun.question) == ("so far", "Which?")
 
 
-@pytest.fixture
-async def skip_time(monkeypatch):
-    """Moves the loop's clock on, and returns when every timer that was due has fired."""
-    loop = asyncio.get_running_loop()
-
-    async def skip(seconds):
-        clock, fired = loop.time, asyncio.Event()
-        loop.call_later(seconds, fired.set)
-        monkeypatch.setattr(loop, "time", lambda: clock() + seconds)
-        await fired.wait()
-
-    return skip
-
-
 @pytest.mark.parametrize("seconds", [70, 7200])
 async def test_the_default_settings_wait_for_a_silent_agent(peer, skip_time, seconds):
     async def late(request):

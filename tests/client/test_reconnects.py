@@ -7,6 +7,7 @@ import pytest
 from a2awire_client import ConnectionLost, connect, sending
 from a2awire_server import agent
 from tests.client.relay import Relay
+from tests.client.scripted import texts
 
 every_interface = pytest.mark.parametrize(
     ("binding", "version"),
@@ -59,7 +60,7 @@ async def test_no_text_is_lost_or_repeated(serve, binding, version):
 async def test_a_send_outlasts_a_proxy_that_cuts_quiet_calls(
     serve, held, version, can_tell_repeats
 ):
-    async with Relay(await serve(held), "JSONRPC", quiet_limit=0.15) as relay:
+    async with Relay(await serve(held), "JSONRPC", quiet_ticks=15) as relay:
         if not can_tell_repeats:
             del relay.card.capabilities.extensions[:]
         options = {"version": version, "backoff": 0.001, "retries": 1, "reconnects": 2}
@@ -120,13 +121,19 @@ async def test_a_slow_answer_is_awaited_on_a_stream_and_made_once(
     assert (result.text, result.task is None, held.runs) == ("nine", is_direct, 1)
 
 
-async def test_a_stream_whose_keepalives_stop_ends_with_the_tasks_id(serve, held):
-    options = {"idle_timeout": 0.2, "request_timeout": 0.2, "reconnects": 1, "backoff": 0.001}
+async def test_a_stream_whose_keepalives_stop_ends_with_the_tasks_id(serve, held, skip_time):
+    options = {"idle_timeout": 10, "request_timeout": 10, "reconnects": 1, "backoff": 0.001}
     async with (
         Relay(await serve(held, keepalive=0.02), "HTTP+JSON") as relay,
         connect(relay.card, binding="rest", **options) as remote,
     ):
+        updates = remote.stream("go")
+        task_id = (await anext(updates)).task.id
+        relay.frozen = True
+        reading = asyncio.create_task(texts(updates))
+        while not reading.done():
+            await skip_time(0.5)
+            await asyncio.sleep(0.005)  # in which the client's next connection opens
         with pytest.raises(ConnectionLost, match="gone silent") as caught:
-            async for update in remote.stream("go"):
-                relay.frozen, task_id = True, update.task.id
+            await reading
     assert caught.value.task_id == task_id

@@ -68,9 +68,9 @@ class Worker:
 
     async def run(self, turn):
         turn.state["count"] = turn.state.get("count", 0) + self.saves
-        await turn.save()
-        self.calls.put_nowait(turn.reason)
         try:
+            await turn.save()
+            self.calls.put_nowait(turn.reason)
             await asyncio.Event().wait()
         finally:
             self.stops.append(turn.stop_reason)
@@ -105,7 +105,8 @@ async def test_a_function_is_told_why_it_is_stopped(serve, dial, postgres, how, 
     worker, url = Worker(resume=resume), postgres.new_database()
     server = await serve(worker.agent, store=url, task_deadline=0.5 if how == "deadline" else None)
     task = await (await dial(server)).submit("go")
-    await worker.calls.get()
+    if how != "deadline":  # which may come before its save has ended
+        await worker.calls.get()
     if how == "drain":
         await server.__aexit__()
     elif how != "deadline":
@@ -202,8 +203,8 @@ async def test_a_quick_reply_runs_once_for_two_replicas(serve, dial, postgres, f
         await may_answer.wait()
         return "hello"
 
-    url = postgres.new_database()
-    first, second = [await serve(desk, store=url, lease=0.5) for _ in range(2)]
+    url, lease = postgres.new_database(), 0.5 if fate == "dies" else "1m"
+    first, second = [await serve(desk, store=url, lease=lease) for _ in range(2)]
     sent = {"message": {"messageId": "same", "role": "ROLE_USER", "parts": [{"text": "hi"}]}}
     original = asyncio.create_task((await dial(first)).call("SendMessage", **sent))
     await calls.get()

@@ -119,14 +119,23 @@ async def test_a_tool_that_exits_fails_only_its_task(serve, dial, caplog):
     assert "sys.exit(2)" in caplog.text
 
 
-async def test_hung_threads_in_every_slot_make_the_server_unready(serve, dial, monkeypatch, caplog):
-    release = threading.Event()
+async def test_hung_threads_in_every_slot_make_the_server_unready(
+    serve, dial, skip_time, monkeypatch, caplog
+):
+    entered, release = threading.Semaphore(0), threading.Event()
+
+    @agent
+    def hang(turn):
+        entered.release()
+        release.wait()
+
     monkeypatch.setattr(upkeep, "_CHECK_SECONDS", 0.01)
-    server = await serve(
-        agent(lambda turn: release.wait() and None), max_running=2, task_deadline=0.05
-    )
-    wire = await dial(server)
-    assert {state_of(await wire.send(text)) for text in "ab"} == {"failed"}
+    wire = await dial(server := await serve(hang, max_running=2, task_deadline=30))
+    tasks = [await wire.submit(text) for text in "ab"]
+    for _ in tasks:
+        await asyncio.to_thread(entered.acquire)
+    await skip_time(30)
+    assert {state_of(await wire.finished(task["id"])) for task in tasks} == {"failed"}
 
     async def status_is(expected):
         return (await probe(server, "/readyz"))[0] == expected

@@ -132,7 +132,7 @@ async def test_the_log_says_who_did_what(staffed, desk_at, caplog):
         await (await desk_at(desk.server, KEYS["bob"])).refusal("FindTasks")
     signal = "'key:root' called SignalTask id='t\\n1' name='paid'"
     said = [signal, "'key:root' called ListEvents", "refused FindTasks to 'key:bob'", signal]
-    assert caplog.messages == said
+    assert [words for name, _, words in caplog.record_tuples if name == "a2awire.operator"] == said
 
 
 async def test_tools_can_find_it_but_the_card_is_silent(serve, http, exits):

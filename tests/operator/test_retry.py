@@ -73,13 +73,14 @@ async def test_finished_work_is_kept_and_the_rest_is_done_again(staffed, caller,
     assert "only a failed task" in (await desk.refusal("RetryTask", id=third))[1]
 
 
-async def test_a_once_step_never_runs_again(staffed, caller):
+async def test_a_once_step_never_runs_again(staffed, caller, skip_time):
     calls, over = Counter(), asyncio.Event()
 
     async def effect(name):
         calls[name] += 1
         if name == "refused":
             raise OSError("no")
+        await skip_time(30)  # to the task's deadline
         await over.wait()
 
     @agent
@@ -90,7 +91,7 @@ async def test_a_once_step_never_runs_again(staffed, caller):
             await turn.step("cut off", effect, "cut off", once=True)
         return turn.reason
 
-    desk = await staffed(risky, task_deadline=0.2)
+    desk = await staffed(risky, task_deadline=30)
     alice = await caller(desk)
     failed = (await alice.send("go")).task.id
     shown = activities_of(await desk("InspectTask", id=failed))

@@ -110,5 +110,5 @@ async def test_the_log_names_both_spellings_of_an_issuer(serve, knock, door, iss
     await refusal(
         (await knock(await serve(whoami, **issuer.settings), door, bearer(token))).send("a")
     )
-    [line] = caplog.messages
+    [line] = [words for name, _, words in caplog.record_tuples if name == "a2awire.auth"]
     assert f"'{issuer.url}/'" in line and f"'{issuer.url}'" in line and "from 127.0.0.1:" in line

@@ -5,14 +5,16 @@ import asyncio
 import pytest
 
 from a2awire_server import agent
+from a2awire_server.engine import streams
 from a2awire_server.engine.streams import Stream
 from tests.support.signals import signal_on
 from tests.support.wire import Refusal, chunks_of, output_of, state_of
 
 
 async def test_a_reader_that_never_reads_is_cut_off_and_harms_no_other(
-    serve, dial, binding, monkeypatch
+    serve, dial, binding, skip_time, monkeypatch
 ):
+    monkeypatch.setattr(streams, "STALL_SECONDS", 100)  # the good reader falls behind too
     go, dropped = asyncio.Event(), signal_on(monkeypatch, Stream, "_drop")
     chunks = [f"{number:05}".ljust(1500, ".") for number in range(20_000)]
 
@@ -29,6 +31,7 @@ async def test_a_reader_that_never_reads_is_cut_off_and_harms_no_other(
     events = await reading.rest()
     assert chunks_of(events) == chunks and state_of(events[-1]) == "completed"
 
+    await skip_time(streams.STALL_SECONDS)
     await dropped.wait()
     received = []
     with pytest.raises(Refusal) as ended:

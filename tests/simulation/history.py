@@ -38,7 +38,7 @@ histories = st.builds(
     st.lists(st.tuples(_action, _gap), min_size=3, max_size=20),
 )
 
-_PATIENCE_LEASES = 60
+_PATIENCE_SECONDS = 60
 
 
 def check_history(actions, replicas, seed=0, database=None, lease=1, **settings):
@@ -63,7 +63,8 @@ class History:
         self._numbers = itertools.count()
         self._faults = []  # each is [the store's method, what goes wrong, calls to let by]
         self._cut_off_until = {}  # by replica; None is all
-        self._disturbed = False
+        # On a database the time is real, and a stall of the machine is an unplanned freeze.
+        self._disturbed = bool(database)
 
     async def play(self, actions):
         cluster = self._cluster
@@ -72,7 +73,7 @@ class History:
                 getattr(self, name)(*arguments)
                 await asyncio.sleep(gap * self._lease)
             try:
-                async with asyncio.timeout(_PATIENCE_LEASES * self._lease):
+                async with asyncio.timeout(_PATIENCE_SECONDS):
                     await asyncio.gather(*map(self._see_to_its_end, self._stories))
                     self._faults.clear()
                     await cluster.until_idle()

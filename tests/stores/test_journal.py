@@ -96,7 +96,7 @@ async def test_all_that_was_stored_is_there_after_a_kill_at_any_point(
 
 
 async def test_only_the_task_s_owner_can_add_to_it(open_at, location):
-    store = await open_at(location, lease=1)
+    store = await open_at(location, lease=3600)
     for number, stranger in enumerate([{"attempt": "other"}, {"owner": BOB}]):
         end = len(await streaming(store, f"t{number}"))
         assert await outcome(store, change(f"t{number}", end, **stranger)) is Outcome.CONFLICT

@@ -8,10 +8,10 @@ import asyncpg
 import pytest
 
 from a2awire_server.settings import SetupError
+from a2awire_server.stores import postgres_url
 from a2awire_server.stores.model import Outcome
 from tests.stores.changes import change, log_of, new, put
 from tests.support.postgres import Postgres
-from tests.support.relay import Relay
 
 IS_ENCRYPTED = "SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()"
 
@@ -81,12 +81,17 @@ async def test_a_demand_that_cannot_be_met_is_refused_by_name(open_at, provider,
             await open_at(url)
 
 
-async def test_a_silent_first_host_is_passed_over(open_at, postgres, exits, monkeypatch):
-    monkeypatch.setattr("a2awire_server.stores.postgres_url._START_SECONDS", 0.5)
-    silent = exits.enter_context(Relay(postgres.port))
-    silent.partition()
-    url = postgres.new_database().replace("@", f"@127.0.0.1:{silent.port},")
-    await put(await open_at(url), new("a"))
+async def test_a_silent_first_host_is_passed_over(open_at, postgres, exits, skip_time):
+    callers = asyncio.Queue()
+    silent = await asyncio.start_server(
+        lambda _, writer: callers.put_nowait(writer), "127.0.0.1", 0
+    )
+    exits.callback(silent.close)
+    url = postgres.new_database().replace("@", f"@127.0.0.1:{silent.sockets[0].getsockname()[1]},")
+    opening = asyncio.create_task(open_at(url))
+    exits.callback((await callers.get()).close)
+    await skip_time(postgres_url._START_SECONDS)
+    await put(await opening, new("a"))
 
 
 async def test_a_database_that_cannot_hold_all_text_is_refused(open_at, postgres):

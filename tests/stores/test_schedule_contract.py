@@ -39,7 +39,7 @@ async def test_only_due_tasks_of_the_agent_and_tenant_are_claimed(open_store):
     await put(store, *map(new, ["ready", "late", "later", "soon", "never", "running", "lapsed"]))
     await put(store, new("theirs", agent="b", run=READY), new("done", state=COMPLETED))
     await put(store, release("ready", 1, READY), release("never", 1, WAITING))
-    for name, delay in (("later", -1), ("late", -2), ("soon", 100)):
+    for name, delay in (("later", -100), ("late", -200), ("soon", 100)):
         await put(store, release(name, 1, WAITING, delay=delay))
     await store.lease([("lapsed", "first"), ("running", "not its attempt"), ("soon", "first")], -1)
     assert await store.scheduled_agents() == [("a", "t"), ("b", "t")]

@@ -4,6 +4,12 @@ from a2awire_client import connect
 from a2awire_server import testing
 
 
+@pytest.fixture(autouse=True)
+def _patient_skips(monkeypatch):
+    """Or `skip` would take a function on a stalled machine for one that waits for the test."""
+    monkeypatch.setattr(testing, "_SETTLE_SECONDS", 30)
+
+
 @pytest.fixture
 def served(exits):
     """`await served(agent, **settings)` is `testing.serve`, until the test ends."""

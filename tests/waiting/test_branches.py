@@ -42,7 +42,11 @@ async def test_what_a_canceled_step_emitted_is_kept_through_a_rerun(served, lose
             await asyncio.Event().wait()
 
         speaking = asyncio.create_task(turn.step("speak", speak))
-        await (turn.wait_for("stop") if loses_to == "a signal" else asyncio.sleep(0.05))
+        if loses_to == "a signal":
+            await turn.wait_for("stop")
+        else:
+            await emitted.wait()
+            await asyncio.sleep(0.05)
         speaking.cancel()
         await turn.artifact("...", id="out", append=True)
         await turn.sleep("rest", "1d")

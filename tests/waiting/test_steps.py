@@ -257,24 +257,32 @@ async def test_a_signal_that_comes_first_is_kept_also_through_a_pause(served, st
             await call
 
 
-async def test_waiting_takes_no_slot_and_no_time_from_the_deadline(served):
+async def test_waiting_takes_no_slot_and_no_time_from_the_deadline(served, skip_time):
+    hanging = asyncio.Event()
+
     @agent
     async def waiter(turn):
-        await turn.sleep("longer than the deadline", 0.3)
+        await turn.sleep("longer than the deadline", "1h")
         await turn.wait_for("go")
         if turn.text == "hang":
+            hanging.set()
             await asyncio.Event().wait()
 
-    remote = await served(waiter, max_running=1, max_queued=0, task_deadline=0.25, max_waiting=3)
+    remote = await served(waiter, max_running=1, max_queued=0, task_deadline=30, max_waiting=3)
     ids = []
     for text in ("a", "b", "hang"):
         ids.append(await started(remote, text))
         await until_at_rest(remote.server, held=len(ids))
     assert "limit of 3 waiting tasks" in ending(await remote.send("one too many"))[1]
-    for task_id in ids:
+    await skip_time(31)
+    await remote.skip("1h")
+    for task_id in ids[:2]:
         await remote.signal(task_id, "go")
-    ends = [ending(await remote.wait(task_id))[0] for task_id in ids]
-    assert ends == ["completed", "completed", "failed"]
+        assert ending(await remote.wait(task_id))[0] == "completed"
+    await remote.signal(ids[2], "go")
+    await hanging.wait()
+    await skip_time(31)
+    assert "deadline" in ending(await remote.wait(ids[2]))[1]
 
 
 async def test_past_the_limit_a_resumable_function_is_put_away_at_once(served):

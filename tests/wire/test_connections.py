@@ -80,7 +80,7 @@ async def test_trailers_are_bounded_and_are_not_headers(serve):
                 await connection.writer.drain()
 
 
-async def test_a_slow_http_request_is_ended(serve, dial):
+async def test_a_slow_http_request_is_ended(serve):
     server = await serve(mirror, request_timeout=0.1)
     whole = post("/message:send", sending("hi"))
     for reply in await asyncio.gather(*(ask(server, whole[:cut]) for cut in (0, 20, -1))):
@@ -94,7 +94,9 @@ async def silence(server, method, metadata=()):
 
 
 async def test_a_slow_grpc_request_is_ended(serve):
-    server = await serve(mirror, request_timeout=0.1)
+    server = await serve(mirror)
+    # Only now, or the handshake would have no more time than this either.
+    object.__setattr__(server.settings, "request_timeout", 0.1)
     codes = await asyncio.gather(*(silence(server, method) for method in METHODS))
     assert set(codes) == {grpc.StatusCode.DEADLINE_EXCEEDED}
 
@@ -114,7 +116,7 @@ async def test_a_refused_caller_cannot_keep_its_connection_for_ever(serve):
         assert await connection.reader.read() == b""
 
 
-async def test_the_time_to_send_does_not_limit_the_time_to_answer(serve):
+async def test_the_time_to_send_does_not_limit_the_time_to_answer(serve, outlast_request_timeout):
     began, release = asyncio.Event(), asyncio.Event()
 
     @agent
@@ -122,12 +124,12 @@ async def test_the_time_to_send_does_not_limit_the_time_to_answer(serve):
         began.set()
         await release.wait()
 
-    server = await serve(slow, request_timeout=1)
+    server = await serve(slow, request_timeout=0.05)
     async with Connection(server) as connection:
         connection.writer.write(post("/message:send", sending("hi")))
         await began.wait()
         connection.writer.write(b"\r\n")  # as some clients do after a body
-        assert (await ask(server, b"")).status == 408  # so the time has passed
+        await outlast_request_timeout(server)
         release.set()
         assert (await connection.reply()).status == 200
 

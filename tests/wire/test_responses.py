@@ -166,20 +166,22 @@ async def test_answers_do_not_pile_up_for_a_caller_that_reads_none(serve, dial, 
         assert [(await connection.reply()).status for _ in range(12)] == [200] * 12
 
 
-async def test_a_request_that_waits_its_turn_is_not_timed_out(serve, monkeypatch):
+async def test_a_request_that_waits_its_turn_is_not_timed_out(
+    serve, outlast_request_timeout, monkeypatch
+):
     behind = signal_on(monkeypatch, http_connection.Connection, "pause_writing")
 
     @agent
     async def wordy(turn):
         return "x" * 20_000_000 if turn.text == "first" else "short"
 
-    server = await serve(wordy, request_timeout=1)
+    server = await serve(wordy, request_timeout=0.05)
     async with Connection(server) as connection:
         for text in ("first", "y" * 1_000_000):
             connection.writer.write(post("/message:send", sending(text)))
         await behind.wait()
         for _ in range(2):
-            assert (await ask(server, b"")).status == 408  # so the time has passed
+            await outlast_request_timeout(server)
         assert [(await connection.reply()).status for _ in range(2)] == [200, 200]
 
 
