@@ -21,7 +21,6 @@ from a2awire_server.stores.copying.copy import LEFT_OUT, copy_store, snapshot_of
 from a2awire_server.stores.model import Post, Query, SealedConfig
 from a2awire_server.stores.sql_listing import Scope
 from tests.stores.changes import ALICE, BOB, change, chunk, new, note, put, secret
-from tests.stores.test_version_1 import old_store  # noqa: F401 (a fixture)
 from tests.support.processes import A2AWIRE
 from tests.support.wire import output_of, state_of
 
@@ -177,7 +176,7 @@ async def test_what_is_no_store_is_named(empty, command, open_at, tmp_path):
     assert not Path(absent.removeprefix("sqlite:")).exists()
 
 
-async def test_a_store_of_version_1_is_refused_with_the_step_to_take(old_store, empty, command):  # noqa: F811
+async def test_a_store_of_version_1_is_refused_with_the_step_to_take(old_store, empty, command):
     for arguments in (("copy", old_store, empty("sqlite")), ("check", old_store)) * 2:
         status, _, err = await command(*arguments)
         assert (status, "schema version 1" in err, "serve it once" in err) == (1, True, True)

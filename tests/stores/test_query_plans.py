@@ -126,6 +126,12 @@ async def use(store, name):
     yield "update_claim"
 
 
+async def warm_up(store, name):
+    """Makes every kind of call, so that each has its plan."""
+    async for _ in use(store, name):
+        pass
+
+
 def count_steps(store, at_once=1):
     """Gives a list that grows by the work done."""
     steps = []
@@ -150,7 +156,7 @@ async def count_pages(session):
 @pytest.mark.parametrize("statistics", ["none", "stale", "fresh"])
 async def test_sqlite(open_at, tmp_path, statistics):
     store = await open_at(f"sqlite:{tmp_path}/tasks.db", **SETTINGS)
-    assert [what async for what in use(store, "early")]
+    await warm_up(store, "early")
     if statistics == "stale":
         await store.execute("ANALYZE")
     for statement in filling("blob"):
@@ -166,8 +172,8 @@ async def test_sqlite(open_at, tmp_path, statistics):
     assert {what: count for what, count in work.items() if count > ROWS / 10} == {}
 
 
-class Lent:
-    """Stands for a pool, and has one session."""
+class OneSessionPool:
+    """Stands for the store's pool, and runs all work on the session that it is given."""
 
     def __init__(self, session):
         self._session, self._free = session, asyncio.Lock()
@@ -188,16 +194,16 @@ async def test_postgres(open_at, postgres, exits, statistics, plans):
     session = await store._pool._connect()
     exits.callback(session.terminate)
     await session.execute("SET statement_timeout = 0; SET lock_timeout = 0")
-    store._pool = Lent(session)
+    store._pool = OneSessionPool(session)
     for table in ("tasks", "records", "checkpoints", "sends", "webhooks", "inbox", "feed"):
         await session.execute(f"ALTER TABLE a2awire_{table} SET (autovacuum_enabled = off)")
     await session.execute(f"SET plan_cache_mode = force_{plans}_plan")
     if plans == "custom":  # as behind a pooler, which takes no settings
         await session.execute("SET enable_seqscan = on")
     if statistics == "stale":
-        assert [what async for what in use(store, "first")]
+        await warm_up(store, "first")
         await session.execute("ANALYZE")
-    assert [what async for what in use(store, "early")]
+    await warm_up(store, "early")
     other = await asyncpg.connect(url)
     exits.push_async_callback(other.close)
     await other.execute("SET session_replication_role = replica")  # no checks of foreign keys
@@ -205,7 +211,7 @@ async def test_postgres(open_at, postgres, exits, statistics, plans):
         await other.execute(statement)
     if statistics == "fresh":
         await other.execute("ANALYZE")
-    assert [what async for what in use(store, "warming")]  # the catalogs' pages would count too
+    await warm_up(store, "warming")  # the catalogs' pages would count too
 
     pages, work = await count_pages(session), {}
     async for what in use(store, "late"):
@@ -264,7 +270,7 @@ async def test_a_total_costs_no_more_in_a_large_store(open_at, durable_store, ex
         session = await store._pool._connect()
         exits.callback(session.terminate)
         await session.execute("SET statement_timeout = 0; SET session_replication_role = replica")
-        store._pool, done = Lent(session), await count_pages(session)
+        store._pool, done = OneSessionPool(session), await count_pages(session)
     else:
         done = count_steps(store, at_once=20)
     work, answers = {what: [] for what in calls}, {}

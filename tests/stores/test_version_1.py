@@ -4,10 +4,8 @@ The files in version_1/ are never made again: that would test a release against 
 """
 
 import contextlib
-import shutil
 import sqlite3
 import subprocess
-from pathlib import Path
 
 import asyncpg
 import pytest
@@ -17,18 +15,7 @@ from a2awire_server.settings import Settings
 from a2awire_server.stores import make_store, postgres_schema, sql
 from tests.support.wire import output_of, state_of, words_of
 
-FILES = Path(__file__).with_name("version_1")
 KEY = "the key of the version 1 test databases"
-
-
-@pytest.fixture
-def old_store(durable_store):
-    if durable_store.startswith("sqlite:"):
-        shutil.copyfile(FILES / "sqlite.db", durable_store.removeprefix("sqlite:"))
-    else:
-        restore = ["psql", "-Xq", "-v", "ON_ERROR_STOP=1", "-f", FILES / "postgres.sql"]
-        subprocess.run([*restore, durable_store], check=True, stdout=subprocess.DEVNULL)
-    return durable_store
 
 
 @agent(resume=True)
