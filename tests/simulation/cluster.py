@@ -12,7 +12,7 @@ from a2awire_server.runtime.loops import Watchdog, current_watchdog
 from a2awire_server.service.servicer import Servicer
 from a2awire_server.settings import Settings
 from a2awire_server.stores import make_store
-from a2awire_server.stores.base import Leases, Store
+from a2awire_server.stores.base import Store
 from a2awire_server.stores.memory import MemoryStore
 from a2awire_server.stores.model import LogRange, Owner, Query
 from tests.simulation.loop import Process, current_process, spawn_outside
@@ -68,19 +68,11 @@ class Replica(Process):
     async def boot(self):
         current_watchdog.set(self.watchdog)
         await self.store.open()
-        self._renew_only_while_running()
         self.engine = Engine(self.store, self._cluster.agents, ClientDelegator())
         self.servicer = Servicer(self._cluster.agents, self.engine, None, None)
         await self.engine.start()
         self._make_fallible()
         self.listening = True
-
-    def _renew_only_while_running(self):
-        """PostgreSQL's leases are renewed in a thread, which a simulated stop does not reach."""
-        keep_leases = self.store.keep_leases
-        self.store.keep_leases = lambda held: keep_leases(
-            lambda: held() if self.process_is_running else Leases([], {})
-        )
 
     def _make_fallible(self):
         def fallible(name, method):
@@ -164,7 +156,7 @@ class Cluster:
     def _new_store(self):
         if self._database:
             store = make_store(self._database, self.settings)
-            # On the loop: the store's own thread would go on renewing for a replica that is killed.
+            # On the loop: the store's own thread would go on renewing for a stopped replica.
             store.keep_leases = lambda held: Store.keep_leases(store, held)
             return store
         return SharedMemory(self._memory, self)

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import a2awire_protocol as a2a
 from a2awire_protocol import names
-from a2awire_protocol.lifecycle import AUTH_REQUIRED, PAUSED, TERMINAL
+from a2awire_protocol.lifecycle import AUTH_REQUIRED, INPUT_REQUIRED, PAUSED, TERMINAL
 from a2awire_server.stores.base import StoreError
 from tests.simulation import network
 from tests.simulation.cluster import FALLIBLE, Cluster
@@ -104,6 +104,7 @@ class History:
     # Faults.
 
     def _replica(self, which):
+        """A list of the one that a fault hits, which is empty if none listens."""
         self._disturbed = True
         listening = [each for each in self._cluster.replicas if each.listening]
         return listening[which % len(listening) :][:1] if listening else []
@@ -254,7 +255,8 @@ class History:
                 network.stream(self._cluster, "SubscribeToTask", request)
             ) as events:
                 async for event in events:
-                    story.streams += [] if seen else [seen]
+                    if not seen:
+                        story.streams.append(seen)
                     seen.append(event)
             assert seen[-1].status_update.status.state in TERMINAL, "a stream ended early"
 
@@ -268,9 +270,9 @@ class History:
         if story.task_id and story.script == "signal" and not story.signals:
             await self._signal(story)
         while story.task_id and (state := (await self._get(story)).status.state) not in TERMINAL:
-            if state != AUTH_REQUIRED:
-                await self._answer(story) if state in PAUSED else None
-            elif not story.resumed:
+            if state == INPUT_REQUIRED:
+                await self._answer(story)
+            elif state == AUTH_REQUIRED and not story.resumed:
                 await self._resume(story)
             await asyncio.sleep(self._lease / 4)
 

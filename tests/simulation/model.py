@@ -60,15 +60,11 @@ def make_agents(effects, pace):
         await asyncio.sleep(pace)
         return "at once" if turn.text == "quick" else None
 
-    agents = {
-        name: agent(follow_script, name=name, resume=name == "resumable", inbox=True)
-        for name in TENANTS
-    }
+    agents = {}
     for name in TENANTS:
-        quick = agents[f"quick-{name}"] = agent(
-            follow_script, name=name, resume=name == "resumable", inbox=True
-        )
-        quick.quick_reply(reply_quickly)
+        for tenant in (name, f"quick-{name}"):
+            agents[tenant] = agent(follow_script, name=name, resume=name == "resumable", inbox=True)
+        agents[f"quick-{name}"].quick_reply(reply_quickly)
     return agents
 
 

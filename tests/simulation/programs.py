@@ -163,12 +163,7 @@ class Branch:
     async def race(self, name, loser, seconds):
         turn = self.turn
 
-        async def work():
-            await turn.artifact(f"r{name},", id=f"loser {name}", append=True)
-            await asyncio.sleep(AMPLE_SECONDS)
-
         endless = {
-            "step": lambda: turn.step(f"loser {name}", work),
             "sleep": lambda: turn.sleep(f"loser {name}", AMPLE_SECONDS),
             "signal": lambda: turn.wait_for(f"loser {name}"),
             "ask": lambda: turn.ask(f"ignore {name}"),

@@ -43,7 +43,7 @@ def test_any_history_is_one_that_the_model_allows(actions, **options):
 @examples(1, share=0.01)
 @example(actions=_RACES, idle_after=0)
 @given(actions=histories, idle_after=st.sampled_from([0, 3600]))
-def test_so_is_one_on_postgresql(postgres, actions, idle_after):
+def test_a_history_on_postgresql_is_one_that_the_model_allows(postgres, actions, idle_after):
     check_history(actions, 3, database=postgres.new_database(), lease=0.3, idle_after=idle_after)
 
 

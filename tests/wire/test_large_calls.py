@@ -72,7 +72,7 @@ def test_large_data_is_walked_only_if_it_may_have_a_flaw(flaw, values_on_the_loo
     assert bool(values_on_the_loop) == bool(flaw)
 
 
-async def test_a_json_rpc_id_is_short(serve):
+async def test_a_very_long_json_rpc_id_is_refused(serve):
     reply = await ask(await serve(mirror), post("/", rpc("ListTasks", id="x" * 2000)))
     assert reply.json["error"]["code"] == -32600
 
