@@ -27,8 +27,8 @@ class TaskFold:
 
     __slots__ = ("_artifacts", "_seams", "_task", "_texts", "_texts_of", "_unjoined_from", "state")
 
-    def __init__(self) -> None:
-        self._task = Task()
+    def __init__(self, into: Task | None = None) -> None:
+        self._task = Task() if into is None else into
         self.state = _NO_STATE  # as the events leave it, and quicker to read than the task's
         self._artifacts: dict[str, Artifact] = {}
         # For each artifact that was appended to since the last join, its first new part's index.

@@ -62,7 +62,7 @@ _OWNED, _DONE, _UNKNOWN = RunState.RUNNING, RunState.DONE, Outcome.UNKNOWN
 class Staged(Change):
     """A change on its way to the store."""
 
-    __slots__ = ("bare_status", "parsed", "starts", "waiters")
+    __slots__ = ("bare_status", "parsed", "starts", "waiters", "weight")
 
     def __init__(self, attempt: "Attempt") -> None:
         # Not through Change's constructor, since one of these is made for every token. Each of its
@@ -76,6 +76,7 @@ class Staged(Change):
         self.size = self.updated = self.taken = 0
         self.state = self.checkpoint = self.send_key = self.hook = None
         self.parsed: list[Parsed] = []  # one for each record
+        self.weight = 0  # of its records, if that is known
         self.starts = False  # the function may be called once this is stored
         self.bare_status: int | None = None  # the place of its last status, if that has no content
         self.waiters: list[asyncio.Future[Outcome]] = []

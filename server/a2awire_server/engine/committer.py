@@ -191,7 +191,7 @@ class Committer:
                 self._wakeup = loop.create_future()
                 await self._wakeup
             if self.is_worth_gathering():
-                await Gathering(self._dirty, self.store.worthwhile_batch).done
+                await Gathering(self._dirty).done
             committed = not self._dirty or await self._commit()
             if self._loop is not this:  # that commit was slow, and another loop has gone on
                 self._wake()
@@ -290,7 +290,7 @@ class Committer:
         attempt.sent, attempt.owns, live.agent = None, True, change.agent
         if change.checkpoint is not None:
             live.checkpoint = change.checkpoint
-        live.absorb(change.records, change.parsed, change.size)
+        live.absorb(change.records, change.parsed, change.size, change.weight)
         if change.opens and self.store.shared:
             self.cache.followed[live.id] = live
         if change.waiters:

@@ -147,6 +147,8 @@ class Intake:
         if call.hold:  # it stands for the staged copies, until the live task counts its own
             call.hold.keep_until(attempt.committed())
             call.hold = None
+            if not (live.seq or send.request.HasField("metadata")):
+                change.weight = send.size  # so that a long text is not weighed a second time
         return attempt
 
     async def _offer_to_quick_reply(self, send: Send, run: Run) -> Accepted:

@@ -5,7 +5,7 @@ import copy
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from a2awire_protocol import A2AError, Message, StreamResponse, TaskFold
+from a2awire_protocol import A2AError, Message, SendMessageResponse, StreamResponse, TaskFold
 from a2awire_protocol.lifecycle import PAUSED, RUNNING, State
 from a2awire_server.engine.ledger import Ledger
 from a2awire_server.engine.reading import RECORDS_PER_JOIN, SMALL_RECORD_BYTES, spread_of
@@ -34,25 +34,18 @@ class LiveTask:
 
     __slots__ = (
         *("__weakref__", "_joined_at", "_ledger", "_memory", "_messages", "_spread", "_unfolded"),
-        *("agent", "attempt", "checkpoint", "damaged", "fold", "has_ledger", "hold", "id", "inbox"),
-        *(
-            "_weigh_at",
-            "first_read",
-            "owner",
-            "seq",
-            "size",
-            "stale",
-            "state",
-            "streams",
-            "waiters",
-        ),
+        *("_weigh_at", "agent", "answer", "attempt", "checkpoint", "damaged", "first_read", "fold"),
+        *("has_ledger", "hold", "id", "inbox", "owner", "seq", "size", "stale", "state", "streams"),
+        "waiters",
     )
 
     def __init__(self, owner: Owner, task_id: str, memory: Memory) -> None:
         self.owner = owner
         self.id = task_id
         self.agent = ""  # its name
-        self.fold = TaskFold()
+        # The task is folded where a send's answer has it, so that a finished one needs no copy.
+        self.answer = SendMessageResponse()
+        self.fold = TaskFold(self.answer.task)
         self.state = NOT_STORED
         self.seq = 0
         self.size = 0
@@ -117,8 +110,10 @@ class LiveTask:
         history = self.fold.task.history
         return any(history[place] == message for place in reversed(self._messages[after + 1 :]))
 
-    def absorb(self, records: list[bytes], parsed: Sequence[Parsed], size: int) -> None:
-        """Takes in committed records, and passes the public ones on."""
+    def absorb(
+        self, records: list[bytes], parsed: Sequence[Parsed], size: int, weight: int = 0
+    ) -> None:
+        """Takes in committed records, and passes the public ones on. `weight` is 0 if unknown."""
         fold, took_item = self.fold, False
         tokens: list[Event] = []
         for place, record in enumerate(parsed):
@@ -138,7 +133,7 @@ class LiveTask:
         self.size += size
         self.state = fold.state
         if self.size > self._weigh_at:
-            self._count(records, parsed)
+            self._count(records, parsed, size, weight)
         if self.streams and 0 < len(tokens) == len(records) <= _FEW_TOKENS:
             for stream in self.streams:
                 stream.offer_tokens(tokens)
@@ -151,8 +146,10 @@ class LiveTask:
         if self.waiters and (took_item or self.state not in RUNNING):
             self.wake_waiters()
 
-    def _count(self, records: list[bytes], parsed: Sequence[object]) -> None:
-        if not self._weigh_at or max(map(len, records), default=0) > SMALL_RECORD_BYTES:
+    def _count(self, records: list[bytes], parsed: Sequence[object], size: int, known: int) -> None:
+        if known:
+            self._spread += max(known - size, 0)
+        elif not self._weigh_at or max(map(len, records), default=0) > SMALL_RECORD_BYTES:
             self._spread += sum(map(spread_of, records, parsed))
         self._weigh_at = self.size + SMALL_RECORD_BYTES
         if (weight := self.size + self._spread) > LIGHT:

@@ -8,6 +8,8 @@ import orjson
 from google.protobuf.message import Message as ProtoMessage
 
 from a2awire_protocol import fields
+from a2awire_protocol.fields import MessageType
+from a2awire_protocol.skimming import has_few_fields
 
 # Anything this light is covered by what is counted for each call and each task.
 LIGHT = 8 << 10
@@ -24,6 +26,7 @@ _DATA = (fields.STRUCT, fields.VALUE)
 # JSON writes each of these in six bytes.
 _CONTROLS = bytes(set(range(32)) - set(b"\b\t\n\f\r"))
 _SHORT_BYTES = 16 << 10
+_LONGEST_PLAIN_BYTES = 2 << 20  # protobuf reads so much text, or so large a file, in a moment
 _SLICE_CHARACTERS = 64 << 10
 
 
@@ -42,8 +45,10 @@ def most_weight(size: int) -> int:
     return size * _ITEM_BYTES // 2
 
 
-def is_heavy(request: bytes) -> bool:
-    """Judges JSON or protobuf, before it is parsed."""
+def is_heavy(request: bytes, wire_type: MessageType | None = None) -> bool:
+    """Judges JSON or protobuf, before it is parsed. Give a `wire_type` if no JSON is to be made."""
+    if wire_type and len(request) <= _LONGEST_PLAIN_BYTES and has_few_fields(wire_type, request):
+        return False
     if len(request) > HEAVY:
         return True
     return (len(request) - len(request.translate(None, _ITEM_TAGS + b",[{"))) * _ITEM_BYTES > HEAVY

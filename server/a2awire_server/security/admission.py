@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from a2awire_protocol import InvalidArgument, names
+from a2awire_protocol import InvalidArgument
+from a2awire_protocol.fields import MessageType
 from a2awire_protocol.validation import validate
 from a2awire_server.limits.memory import Memory, no_room
 from a2awire_server.limits.turnstile import Turnstile
@@ -63,10 +64,17 @@ class Admission:
         if self.tells_apart:
             self.turnstile.leave(call.account)
 
-    async def parse(self, call: Call, data: bytes, parse: Callable[[bytes], Any]) -> Any:
-        """For a request that is not small. The call holds it until it is stored or answered."""
+    async def parse(
+        self,
+        call: Call,
+        data: bytes,
+        parse: Callable[[bytes], Any],
+        wire_type: MessageType | None = None,
+    ) -> Any:
+        """For a request that is not small. The call holds it until it is stored or answered.
 
-        is_wire = call.binding == names.GRPC
+        `data` is JSON, unless it has a `wire_type`.
+        """
 
         def parse_and_weigh() -> tuple[Any, int]:
             request = parse(data)
@@ -74,10 +82,10 @@ class Admission:
                 with suppress(InvalidArgument):  # the gate checks again, and refuses it
                     validate(request)
                     call.validated = True
-            return request, weigh(request, data if is_wire else request.SerializeToString())
+            return request, weigh(request, data if wire_type else request.SerializeToString())
 
         self.memory.take(call, 2 * len(data))  # the transport has a copy
-        if heavy := is_heavy(data):
+        if heavy := is_heavy(data, wire_type):
             request, weight = await self.memory.convert(call.account, parse_and_weigh)
         else:
             request, weight = parse_and_weigh()

@@ -13,7 +13,7 @@ from google.protobuf.message import Message as ProtoMessage
 import a2awire_protocol as a2a
 from a2awire_protocol.errors import quoted
 from a2awire_protocol.fold import copy_task
-from a2awire_protocol.lifecycle import RUNNING
+from a2awire_protocol.lifecycle import RUNNING, TERMINAL
 from a2awire_protocol.parts import accepts, media_type_of
 from a2awire_server.authoring.agent import Agent
 from a2awire_server.engine.engine import Engine
@@ -65,6 +65,8 @@ class Servicer:
             await self._engine.wait(accepted)
         if accepted.hold:
             await self._engine.hold_answer(call, accepted)
+        if history_length is None and accepted.state in TERMINAL:
+            return accepted.answer  # which can no longer change
         response = a2a.SendMessageResponse()
         accepted.fold.copy(response.task, history_length)
         if history_length is not None:

@@ -45,7 +45,6 @@ _PUT_HOOK = """
 class SqliteStore(SqlStore):
     """One thread writes and another reads, so that no read waits for a flush."""
 
-    worthwhile_batch = 32  # since its work and its flush are paid for in this process
     NOW = "((julianday('now') - 2440587.5) * 86400)"
     LOOKUP = "CROSS JOIN {0} ON {1}"
     PICKED = "rowid IN (SELECT rowid {})"

@@ -74,6 +74,7 @@ class GrpcListener:
                 ("grpc.http2.lookahead_bytes", _WINDOW_BYTES),
                 # Or a connection that had carried a large request would keep a buffer as large.
                 ("grpc.experimental.tcp_max_read_buffer_size", 2 * _WINDOW_BYTES),
+                ("grpc.enable_channelz", 0),  # counts for each call, which nothing here reads
                 # Finds peers that vanished, and lets clients ping through a quiet stream.
                 ("grpc.keepalive_time_ms", 60_000),
                 ("grpc.keepalive_permit_without_calls", 1),
@@ -146,7 +147,9 @@ class GrpcListener:
                     if len(data) <= SMALL_REQUEST_BYTES:
                         request = parse_binary(method.request, data, max_values)
                     else:
-                        request = await admission.parse(call, data, parse)
+                        request = await admission.parse(
+                            call, data, parse, method.request.DESCRIPTOR
+                        )
                     responding = self._gate.invoke(method, request, call)
                     del data, request  # a call can last for hours
                     response = await responding
