@@ -19,6 +19,7 @@ __all__ = ["ServedAgent", "serve"]
 # A function that is still at work after this long is taken to be waiting for the test itself.
 _SETTLE_SECONDS = 2
 _LOOK_SECONDS = 0.002
+_LONGEST_LOOK_SECONDS = 0.1  # beyond that the process has stalled, and no function got any further
 _TURNS_AT_REST = 20
 
 
@@ -89,14 +90,15 @@ async def _settle(engine: Engine) -> None:
                 return False
         return True
 
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(_SETTLE_SECONDS):
-            while True:
-                await asyncio.sleep(_LOOK_SECONDS)
-                if await stays_at_rest():
-                    due = await engine.store.next_due(engine.scheduler.queues)
-                    if all(left is None or left > 0 for left in due) and await stays_at_rest():
-                        return
+    loop, waited = asyncio.get_running_loop(), 0.0
+    while waited < _SETTLE_SECONDS:
+        began = loop.time()
+        await asyncio.sleep(_LOOK_SECONDS)
+        if await stays_at_rest():
+            due = await engine.store.next_due(engine.scheduler.queues)
+            if all(left is None or left > 0 for left in due) and await stays_at_rest():
+                return
+        waited += min(loop.time() - began, _LONGEST_LOOK_SECONDS)
 
 
 @contextlib.asynccontextmanager

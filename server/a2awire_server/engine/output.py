@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from google.protobuf.struct_pb2 import Struct
 
-from a2awire_protocol import Artifact, Message, Part, StreamResponse, Task
+from a2awire_protocol import Artifact, Message, Part, StreamResponse, Task, TaskArtifactUpdateEvent
 from a2awire_protocol.lifecycle import WORKING
 from a2awire_server.authoring.endings import Failed
 from a2awire_server.engine.attempt import Attempt, Staged
@@ -108,13 +108,13 @@ class Output:
         if self.from_top and self.replay and not step:
             counted = self.artifacts, self.yields_to
             if unnamed:
-                self._name(event, None, yielded)
+                self._name(update, None, yielded)
             if self.replay.repeats_saved(update):
                 return self.share_the_loop()
             self.artifacts, self.yields_to = counted
             self.skip_to_checkpoint()
         if unnamed:
-            self._name(event, step, yielded)
+            self._name(update, step, yielded)
         return self._replay(event, step, self.replay) if self.replay else self.add(event, step)
 
     def token(self, text: str) -> Token | None:
@@ -134,8 +134,8 @@ class Output:
         check_room(attempt.size + len(token.wire), self._limit)
         return self._pace(attempt.add(token.wire, token))
 
-    def _name(self, event: StreamResponse, step: Step | None, yielded: bool) -> None:
-        update, task_id = event.artifact_update, self._attempt.live.id
+    def _name(self, update: TaskArtifactUpdateEvent, step: Step | None, yielded: bool) -> None:
+        task_id = self._attempt.live.id
         if yielded and self.yields_to:
             update.append, update.artifact.artifact_id = True, self.yields_to
         elif step:  # a rerun skips the step, so its ids must not count with the function's
