@@ -18,7 +18,7 @@ from enum import IntEnum
 
 from google.protobuf.struct_pb2 import Struct
 
-from a2awire_protocol import Message, StreamResponse, TaskStatus, state_name
+from a2awire_protocol import Message, StreamResponse, state_name
 from a2awire_protocol.lifecycle import CANCELED, FAILED, SUBMITTED, TRANSITIONS, WORKING, State
 from a2awire_server.authoring.messages import agent_message
 from a2awire_server.engine import records
@@ -26,6 +26,7 @@ from a2awire_server.engine.errors import CUT_OFF
 from a2awire_server.engine.ledger import Ledger
 from a2awire_server.engine.live import LiveTask, Parsed
 from a2awire_server.engine.records import Record
+from a2awire_server.engine.statuses import BareStatus, bare_status, id_fields
 from a2awire_server.stores.model import Change, Outcome, RunState
 
 log = logging.getLogger("a2awire.engine")
@@ -62,7 +63,7 @@ _OWNED, _DONE, _UNKNOWN = RunState.RUNNING, RunState.DONE, Outcome.UNKNOWN
 class Staged(Change):
     """A change on its way to the store."""
 
-    __slots__ = ("bare_status", "parsed", "starts", "waiters", "weight")
+    __slots__ = ("parsed", "starts", "waiters", "weight")
 
     def __init__(self, attempt: "Attempt") -> None:
         # Not through Change's constructor, since one of these is made for every token. Each of its
@@ -78,7 +79,6 @@ class Staged(Change):
         self.parsed: list[Parsed] = []  # one for each record
         self.weight = 0  # of its records, if that is known
         self.starts = False  # the function may be called once this is stored
-        self.bare_status: int | None = None  # the place of its last status, if that has no content
         self.waiters: list[asyncio.Future[Outcome]] = []
 
     def resolve(self, outcome: Outcome) -> None:
@@ -92,7 +92,7 @@ class Attempt:
     """Its `state`, `seq`, `size` and `ledger` are the task's, with what is staged counted in."""
 
     __slots__ = (
-        *("_first_message", "_ledger", "_submit", "agent", "context_id", "delay", "forced"),
+        *("_first_message", "_ids", "_ledger", "_submit", "agent", "context_id", "delay", "forced"),
         *("has_ledger", "live", "owns", "phase", "refusal", "run_state", "sent", "seq", "size"),
         *("staged", "state", "token"),
     )
@@ -115,6 +115,7 @@ class Attempt:
         self.sent: Staged | None = None  # given to the store, and not known to be stored
         self.has_ledger = live.has_ledger  # most tasks never need one
         self._submit = submit
+        self._ids = b""  # as its status events have them
         self._ledger: Ledger | None = None
         self._first_message = 0  # its number, if it was added while there was no ledger
 
@@ -173,8 +174,8 @@ class Attempt:
         event = StreamResponse()
         task = event.task
         task.id, task.context_id = self.live.id, self.context_id
-        task.history.add().CopyFrom(message)
-        self._stamp(task.status, SUBMITTED)
+        task.history.append(message)
+        task.status.CopyFrom(self._move_to(SUBMITTED).status)
         self.add(event.SerializeToString(), event)
 
     def add_message(self, message: Message) -> None:
@@ -191,30 +192,31 @@ class Attempt:
         """The one way in which a task's state changes."""
         if state not in TRANSITIONS[self.state]:
             raise RuntimeError(f"a {state_name(self.state)} task cannot be {state_name(state)}")
+        bare = self._move_to(state)
+        if message is None and not metadata:
+            self._ids = self._ids or id_fields(self.live.id, self.context_id)
+            self.add(bare.event(self._ids), bare)
+            return
         event = StreamResponse()
         update = event.status_update
         update.task_id, update.context_id = self.live.id, self.context_id
+        update.status.CopyFrom(bare.status)
         if message is not None:
             said = update.status.message
             said.CopyFrom(message)
             said.task_id, said.context_id = self.live.id, self.context_id
         if metadata:
             update.metadata.CopyFrom(metadata)
-        self._stamp(update.status, state)
-        change = self.add(event.SerializeToString(), event)
-        if change.bare_status is not None:
-            change.parsed[change.bare_status] = None
-        change.bare_status = len(change.parsed) - 1 if message is None and not metadata else None
+        self.add(event.SerializeToString(), event)
 
-    def _stamp(self, status: TaskStatus, state: State) -> None:
+    def _move_to(self, state: State) -> BareStatus:
         change = self.staged or self.change()
         change.updated = micros = time.time_ns() // 1000
         if state != self.state:
             change.moves += ((state, micros),)
-        self.state = change.state = status.state = state
-        stamp = status.timestamp
+        self.state = change.state = state
         # Whole milliseconds, as JSON writes them, so that every binding shows the same time.
-        stamp.seconds, stamp.nanos = divmod(micros // 1000 * 1_000_000, 1_000_000_000)
+        return bare_status(state, micros // 1000)
 
     def withdraw_question(self) -> None:
         if self.has_ledger and self.ledger.question:

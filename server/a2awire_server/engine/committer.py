@@ -191,7 +191,7 @@ class Committer:
                 self._wakeup = loop.create_future()
                 await self._wakeup
             if self.is_worth_gathering():
-                await Gathering(self._dirty).done
+                await Gathering(self._dirty, self.store.worthwhile_batch).done
             committed = not self._dirty or await self._commit()
             if self._loop is not this:  # that commit was slow, and another loop has gone on
                 self._wake()

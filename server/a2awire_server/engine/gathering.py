@@ -5,15 +5,15 @@ from collections.abc import Sized
 
 # A batch of one costs the most, and gRPC takes about eight turns of the loop to hand over a call.
 _QUIET_TURNS = 10
-_ENOUGH = 32  # changes, beyond which a commit gains little by waiting for more
 _LONGEST_SECONDS = 0.015  # turns are slow while an agent computes between its awaits
 
 
 class Gathering:
     """`done` resolves when the batch is large enough, or has stopped growing."""
 
-    def __init__(self, batch: Sized) -> None:
+    def __init__(self, batch: Sized, enough: int) -> None:
         self._batch = batch
+        self._enough = enough
         self._loop = asyncio.get_running_loop()
         self._give_up_at = self._loop.time() + _LONGEST_SECONDS
         self.done = self._loop.create_future()
@@ -22,7 +22,7 @@ class Gathering:
     def _look(self, size_before: int, turns_left: int) -> None:
         size = len(self._batch)
         turns_left = turns_left - 1 if size == size_before else _QUIET_TURNS
-        if turns_left and 0 < size < _ENOUGH and self._loop.time() < self._give_up_at:
+        if turns_left and 0 < size < self._enough and self._loop.time() < self._give_up_at:
             self._loop.call_soon(self._look, size, turns_left)
         elif not self.done.done():  # or its committer has been stopped
             self.done.set_result(None)

@@ -10,6 +10,7 @@ from a2awire_protocol.lifecycle import PAUSED, RUNNING, State
 from a2awire_server.engine.ledger import Ledger
 from a2awire_server.engine.reading import RECORDS_PER_JOIN, SMALL_RECORD_BYTES, spread_of
 from a2awire_server.engine.records import Record
+from a2awire_server.engine.statuses import BareStatus
 from a2awire_server.engine.streams import Event, Stop, Stream
 from a2awire_server.engine.tokens import Token
 from a2awire_server.limits.memory import Hold, Memory
@@ -21,9 +22,7 @@ if TYPE_CHECKING:
 
 NOT_STORED = State(0)
 _FEW_TOKENS = 4  # together they are still light
-# A record as the engine reads it. None is a status with no content, which a later one in the same
-# commit replaces.
-Parsed = StreamResponse | Token | Record | None
+Parsed = StreamResponse | BareStatus | Token | Record  # a record as the engine reads it
 
 
 class LiveTask:
@@ -126,6 +125,8 @@ class LiveTask:
             elif type(record) is Token:
                 fold.append_text(record.pattern.artifact_id, record.text)
                 tokens.append(record)
+            elif type(record) is BareStatus:
+                fold.set_status(record.status)
             elif type(record) is dict:
                 self._unfolded.append((record, self.seq + place + 1))
                 self.has_ledger, took_item = True, took_item or "item" in record

@@ -23,17 +23,19 @@ Record = dict[str, Any]
 M = TypeVar("M", bound=ProtoMessage)
 
 # A BytesValue is a tag, a length and the bytes. A private record is that with another tag.
-_TAG, _BYTES_VALUE_TAG = bytes([PRIVATE_TAG]), b"\x0a"
+_PRIVATE_FIELD, _BYTES_VALUE_TAG = PRIVATE_TAG >> 3, b"\x0a"
 
 
 def encode(record: Record) -> bytes:
     content = orjson.dumps(record)
-    return _tag_and_length(len(content)) + content
+    return field_head(_PRIVATE_FIELD, len(content)) + content
 
 
 @lru_cache(maxsize=1024)
-def _tag_and_length(length: int) -> bytes:
-    return _TAG + UInt64Value(value=length).SerializeToString()[1:]
+def field_head(number: int, length: int) -> bytes:
+    """What protobuf writes before a field's content of this length. `number` is at most 15."""
+    varint = UInt64Value(value=length).SerializeToString()[1:] or b"\0"
+    return bytes([number << 3 | 2]) + varint
 
 
 def decode(stored: bytes) -> Record | StreamResponse:

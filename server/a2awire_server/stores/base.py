@@ -57,6 +57,7 @@ class Store(ABC):
 
     durable = True
     shared = False  # whether other processes write to it
+    worthwhile_batch = 32  # changes, beyond which a commit gains little by waiting for more
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

@@ -30,7 +30,7 @@ _NEWCOMER_WAITS = 1 / 15
 _SHORTEST_CLAIM_SECONDS = 0.25
 _BETWEEN_LOCKS_SECONDS = 0.005
 
-_COMMIT = "SELECT outcome, owed FROM a2awire_commit_2($1, $2, $3)"
+_COMMIT = "SELECT outcomes, owed FROM a2awire_commit_2($1, $2, $3)"
 # A long commit keeps its tasks' rows from the lease keeper, and `now()` is when it began.
 _RENEW_AFTER_COMMIT = f"""
     UPDATE a2awire_tasks SET due = extract(epoch FROM clock_timestamp()) + $3::float8
@@ -54,6 +54,7 @@ class PostgresStore(SqlStore):
     """
 
     shared = True
+    worthwhile_batch = 16  # since the next batch can gather while the database works on this one
     NOW = "CAST(extract(epoch FROM now()) AS float8)"
     LOOKUP = "CROSS JOIN LATERAL (SELECT * FROM {0} WHERE {1} OFFSET 0) {0}"
     PICKED = "ctid = ANY (ARRAY(SELECT ctid {} FOR UPDATE SKIP LOCKED))"
@@ -156,23 +157,23 @@ class PostgresStore(SqlStore):
         given, lease = [_change_row(change) for change in changes], self.settings.lease
 
         async def write(connection: Any, is_long: bool) -> Any:
-            rows = await connection.fetch(_COMMIT, given, lease, self.settings.dedupe_window)
+            row = await connection.fetchrow(_COMMIT, given, lease, self.settings.dedupe_window)
             if is_long:
                 ids, attempts = [c.task_id for c in changes], [c.attempt for c in changes]
                 await connection.execute(_RENEW_AFTER_COMMIT, ids, attempts, lease)
-            return rows
+            return row
 
         try:
-            rows = await self._pool.run(write, urgent=True)
+            outcomes, owed = await self._pool.run(write, urgent=True)
         except FAILURES as error:
             if (reason := _fault_of(changes, error)) and await self.probe():
                 raise unstorable.Unstorable(reason, describe(error)) from error
             raise self._failure(error) from error
-        if any(owed for _, owed in rows):
+        if owed:
             self.on_delivery_due()
         # No other replica can be following a task that has only just been made.
         self._notices.announce(change.task_id for change in changes if change.after != 0)
-        return [Outcome(outcome) for outcome, _ in rows]
+        return list(map(Outcome, outcomes))
 
     async def post(self, post: Post) -> tuple[Outcome, int]:
         [(outcome, newest)] = await self.execute(

@@ -227,10 +227,12 @@ CREATE TYPE a2awire_change_2 AS (
 );
 
 -- Stores a batch in one statement, so a replica that freezes holds no lock. Gives, for each
--- change, 0 (stored), 1 (conflict) or 2 (repeat), and whether a webhook is now owed something.
+-- change, 0 (stored), 1 (conflict) or 2 (repeat); and whether any webhook is now owed something.
 -- The rules are those of `fence` and `schedule` in rules.py.
-CREATE FUNCTION a2awire_commit_2(changes a2awire_change_2[], lease float8, dedupe_window float8)
-RETURNS TABLE (outcome integer, owed boolean) LANGUAGE plpgsql
+CREATE FUNCTION a2awire_commit_2(
+    changes a2awire_change_2[], lease float8, dedupe_window float8,
+    OUT outcomes integer[], OUT owed boolean
+) LANGUAGE plpgsql
 -- Every statement here is a lookup by key, whatever the statistics of a young table suggest.
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 DECLARE
@@ -238,20 +240,32 @@ DECLARE
     t a2awire_tasks;
     clock float8 := extract(epoch FROM now());
     counted a2awire_tallies[] := '{}';
+    locked a2awire_tasks[] := '{}';
+    locked_ids text[] COLLATE "C" := '{}';
+    has_sends boolean := false;
+    grown text[] COLLATE "C" := '{}'; -- the tasks whose webhooks may be owed more,
+    ends bigint[] := '{}';            -- and where their logs now end
     repeats text[];
-    fenced integer[] := '{}';
-    stored boolean[] := '{}';
+    afters bigint[] := '{}'; -- for each change, the record that it follows; null unless it is stored
     n integer := 0;
     due_at float8;
 BEGIN
     -- Locks are taken in one order, tasks and then sends, so two replicas cannot deadlock.
-    PERFORM FROM a2awire_tasks WHERE id = ANY (ARRAY(SELECT task_id FROM unnest(changes)))
-    ORDER BY id FOR NO KEY UPDATE;
+    FOR t IN
+        SELECT * FROM a2awire_tasks WHERE id = ANY (ARRAY(SELECT task_id FROM unnest(changes)))
+        ORDER BY id FOR NO KEY UPDATE
+    LOOP
+        locked := locked || t;
+        locked_ids := locked_ids || t.id;
+    END LOOP;
 
+    -- An outcome stays null while its change may yet be stored.
+    outcomes := '{}';
     FOREACH c IN ARRAY changes LOOP
-        SELECT * INTO t FROM a2awire_tasks WHERE id = c.task_id;
-        fenced := fenced || CASE
-            WHEN NOT FOUND THEN CASE WHEN c.after = 0 THEN NULL ELSE 1 END
+        t := locked[array_position(locked_ids, c.task_id)];
+        has_sends := has_sends OR c.send_key IS NOT NULL;
+        outcomes := outcomes || CASE
+            WHEN t.id IS NULL THEN CASE WHEN c.after = 0 THEN NULL ELSE 1 END
             WHEN t.tenant <> c.tenant OR t.caller <> c.caller THEN 1
             WHEN coalesce(c.after = t.seq, true) AND CASE
                 WHEN t.state IN (3, 4, 5, 7) THEN t.attempt = c.attempt AND c.records = 0
@@ -260,29 +274,31 @@ BEGIN
             ELSE 1 END;
     END LOOP;
 
-    WITH sends AS (
-        SELECT s.send_key, s.task_id FROM unnest(changes) WITH ORDINALITY s
-        WHERE s.send_key IS NOT NULL AND fenced[s.ordinality] IS NULL
-    ), recorded AS (
-        INSERT INTO a2awire_sends AS old (key, task_id, expires)
-        SELECT DISTINCT ON (send_key) send_key, task_id, clock + dedupe_window FROM sends
-        ORDER BY send_key
-        ON CONFLICT (key) DO UPDATE
-        SET task_id = excluded.task_id, reply = NULL, expires = excluded.expires,
-            claimed_until = NULL
-        WHERE old.expires <= clock
-            OR (old.claimed_until IS NOT NULL AND old.task_id = excluded.task_id)
-        RETURNING task_id
-    )
-    SELECT ARRAY(SELECT task_id FROM sends EXCEPT SELECT task_id FROM recorded) INTO repeats;
+    IF has_sends THEN
+        WITH sends AS (
+            SELECT s.send_key, s.task_id FROM unnest(changes) WITH ORDINALITY s
+            WHERE s.send_key IS NOT NULL AND outcomes[s.ordinality] IS NULL
+        ), recorded AS (
+            INSERT INTO a2awire_sends AS old (key, task_id, expires)
+            SELECT DISTINCT ON (send_key) send_key, task_id, clock + dedupe_window FROM sends
+            ORDER BY send_key
+            ON CONFLICT (key) DO UPDATE
+            SET task_id = excluded.task_id, reply = NULL, expires = excluded.expires,
+                claimed_until = NULL
+            WHERE old.expires <= clock
+                OR (old.claimed_until IS NOT NULL AND old.task_id = excluded.task_id)
+            RETURNING task_id
+        )
+        SELECT ARRAY(SELECT task_id FROM sends EXCEPT SELECT task_id FROM recorded) INTO repeats;
+    END IF;
 
     FOREACH c IN ARRAY changes LOOP
         n := n + 1;
-        outcome := coalesce(fenced[n], CASE WHEN c.task_id = ANY (repeats) THEN 2 END);
-        owed := false;
-        stored := stored || (outcome IS NULL);
-        IF outcome IS NULL THEN
-            outcome := 0;
+        IF outcomes[n] IS NOT NULL OR c.task_id = ANY (repeats) THEN
+            outcomes[n] := coalesce(outcomes[n], 2);
+            afters[n] := NULL;
+        ELSE
+            outcomes[n] := 0;
             due_at := CASE c.run WHEN 0 THEN NULL WHEN 2 THEN clock + lease
                 WHEN 3 THEN clock + c.delay ELSE clock END;
             IF c.after = 0 THEN
@@ -291,7 +307,7 @@ BEGIN
                 VALUES (c.task_id, c.tenant, c.caller, c.context_id, c.state, c.updated,
                     c.records, c.size, c.attempt, c.agent, c.run, due_at);
             ELSE
-                SELECT * INTO t FROM a2awire_tasks WHERE id = c.task_id;
+                t := locked[array_position(locked_ids, c.task_id)];
                 c.after := t.seq;
                 IF c.run = 2 AND t.run = 2 AND t.due > clock + lease * 2 / 3 THEN
                     due_at := t.due; -- a chunk then changes no indexed column
@@ -319,9 +335,7 @@ BEGIN
                 counted := counted
                     || (c.tenant, c.caller, c.context_id, c.updated, c.state, 1)::a2awire_tallies;
             END IF;
-            INSERT INTO a2awire_records (task_id, last, artifacts, private, body)
-            SELECT c.task_id, c.after + ends, kind = 1, kind = 2, body
-            FROM unnest(c.run_ends, c.run_kinds, c.run_bodies) run (ends, kind, body);
+            afters[n] := c.after;
             IF c.checkpoint IS NOT NULL THEN
                 INSERT INTO a2awire_checkpoints VALUES (c.task_id, c.checkpoint)
                 ON CONFLICT (task_id) DO UPDATE SET body = excluded.body;
@@ -330,17 +344,28 @@ BEGIN
                 PERFORM a2awire_set_hook_2(c.tenant, c.caller, c.task_id, c.hook_id, c.hook, c.after);
             END IF;
             IF (c.after > 0 AND c.records > 0) OR c.hook_id IS NOT NULL THEN
-                UPDATE a2awire_webhooks SET latest = c.after + c.records WHERE task_id = c.task_id;
-                owed := FOUND;
+                grown := grown || c.task_id;
+                ends := ends || (c.after + c.records);
             END IF;
         END IF;
-        RETURN NEXT;
     END LOOP;
+
+    INSERT INTO a2awire_records (task_id, last, artifacts, private, body)
+    SELECT s.task_id, afters[s.ordinality] + run_end, kind = 1, kind = 2, body
+    FROM unnest(changes) WITH ORDINALITY s,
+        unnest(s.run_ends, s.run_kinds, s.run_bodies) packed (run_end, kind, body)
+    WHERE afters[s.ordinality] IS NOT NULL;
+    owed := false;
+    IF grown <> '{}' THEN
+        UPDATE a2awire_webhooks SET latest = ends[array_position(grown, task_id)]
+        WHERE task_id = ANY (grown);
+        owed := FOUND;
+    END IF;
     -- `moves` has a state and its time by turns.
     INSERT INTO a2awire_feed (task_id, state, time)
     SELECT s.task_id, s.moves[i], s.moves[i + 1]
     FROM unnest(changes) WITH ORDINALITY s, generate_series(1, cardinality(s.moves), 2) i
-    WHERE stored[s.ordinality] ORDER BY s.ordinality, i;
+    WHERE afters[s.ordinality] IS NOT NULL ORDER BY s.ordinality, i;
     IF counted <> '{}' THEN
         PERFORM a2awire_recount_2(counted);
     END IF;
