@@ -56,8 +56,9 @@ def filling(blob):
 
 # PostgreSQL counts in its commits, which these tests' rows do not go through.
 RECOUNT = """
-    DELETE FROM a2awire_counts; DELETE FROM a2awire_totals;
-    SELECT a2awire_count_2(array_agg((tenant, caller, state, 0, 1)::a2awire_counts))
+    DELETE FROM a2awire_counts; DELETE FROM a2awire_totals; DELETE FROM a2awire_tallies;
+    SELECT a2awire_recount_2(
+        array_agg((tenant, caller, context_id, updated, state, 1)::a2awire_tallies))
     FROM a2awire_tasks
 """
 EXPLAINING = """

@@ -30,7 +30,7 @@ _NEWCOMER_WAITS = 1 / 15
 _SHORTEST_CLAIM_SECONDS = 0.25
 _BETWEEN_LOCKS_SECONDS = 0.005
 
-_COMMIT = "SELECT outcomes, owed FROM a2awire_commit_2($1, $2, $3)"
+_COMMIT = "SELECT outcomes, owed FROM a2awire_commit_2($1, $2, $3, $4, $5)"
 # A long commit keeps its tasks' rows from the lease keeper, and `now()` is when it began.
 _RENEW_AFTER_COMMIT = f"""
     UPDATE a2awire_tasks SET due = extract(epoch FROM clock_timestamp()) + $3::float8
@@ -154,10 +154,10 @@ class PostgresStore(SqlStore):
         return True
 
     async def commit(self, changes: Sequence[Change]) -> list[Outcome]:
-        given, lease = [_change_row(change) for change in changes], self.settings.lease
+        given, lease = _rows_of(changes), self.settings.lease
 
         async def write(connection: Any, is_long: bool) -> Any:
-            row = await connection.fetchrow(_COMMIT, given, lease, self.settings.dedupe_window)
+            row = await connection.fetchrow(_COMMIT, *given, lease, self.settings.dedupe_window)
             if is_long:
                 ids, attempts = [c.task_id for c in changes], [c.attempt for c in changes]
                 await connection.execute(_RENEW_AFTER_COMMIT, ids, attempts, lease)
@@ -239,12 +239,21 @@ class PostgresStore(SqlStore):
         return []
 
 
-def _change_row(c: Change) -> tuple[Any, ...]:
-    runs = list(zip(*pack(c.records), strict=True)) or [(), (), ()]
+def _rows_of(changes: Sequence[Change]) -> tuple[list[Row], list[Row], list[Row]]:
+    """The changes, their runs of records, and their moves, as the commit function takes them."""
+    numbered = list(enumerate(changes, 1))
+    return (
+        [_change_row(change) for change in changes],
+        [(n, c.task_id, *run) for n, c in numbered for run in pack(c.records)],
+        [(n, c.task_id, *move) for n, c in numbered for move in c.moves],
+    )
+
+
+def _change_row(c: Change) -> Row:
     return (
         *(*c.owner, c.task_id, c.context_id, c.agent, c.attempt, c.after, c.opens),
         *(len(c.records), c.size, c.state, c.updated, c.run, c.delay, c.taken, c.checkpoint),
-        *(c.send_key, *(c.hook or (None, None)), sum(c.moves, ()), *runs),
+        *(c.send_key, *(c.hook or (None, None))),
     )
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from a2awire_server.runtime.ids import new_id
-from a2awire_server.runtime.patience import patience
+from a2awire_server.runtime.patience import Patience
 from a2awire_server.stores.base import StoreError, log
 from a2awire_server.stores.postgres_pool import Limits
 from a2awire_server.stores.postgres_url import FAILURES, PostgresUrl, describe
@@ -62,7 +62,7 @@ class Notices:
     async def listen(self) -> None:
         """Connects, or pings: a connection that only listens would never learn that it is dead."""
         try:
-            async with patience(self._limits.short):
+            with Patience(self._limits.short):
                 if self._listener:
                     await self._listener.execute("SELECT")
                 else:

@@ -15,7 +15,7 @@ from typing import Any, TypeVar
 
 import asyncpg
 
-from a2awire_server.runtime.patience import patience
+from a2awire_server.runtime.patience import Patience
 from a2awire_server.stores.postgres_url import FAILURES, PostgresUrl
 
 T = TypeVar("T")
@@ -108,13 +108,13 @@ class Pool:
         connection = await self._take(urgent, reach)
         try:
             if not long and (route.read_committed or not route.pooled):
-                async with patience(seconds):
+                with Patience(seconds):
                     return await work(connection, long)
-            async with patience(min(reach_by - time.monotonic(), limits.short)):
+            with Patience(min(reach_by - time.monotonic(), limits.short)):
                 await self._begin(connection, seconds)
             if long:
                 self._on_long_try.add(connection)
-            async with patience(seconds):
+            with Patience(seconds):
                 result = await work(connection, long)
                 await connection.execute("COMMIT")
             return result
@@ -149,7 +149,7 @@ class Pool:
             connection = self._idle.pop()[0]
         else:
             try:
-                async with patience(seconds):
+                with Patience(seconds):
                     while not (connection := await self._take_in_turn(urgent)):
                         await asyncio.sleep(_CROWDED_PAUSE_SECONDS)
             except OSError as error:

@@ -4,9 +4,8 @@
 -- A replica of version 1 would take a waiting task for an orphan. Each of its statements on tasks
 -- or webhooks names something that is renamed or dropped here, so it can do nothing at all.
 
-DROP FUNCTION a2awire_commit, a2awire_put_hook, a2awire_set_hook;
+DROP FUNCTION a2awire_commit, a2awire_count, a2awire_put_hook, a2awire_set_hook;
 DROP TYPE a2awire_change;
-ALTER FUNCTION a2awire_count RENAME TO a2awire_count_2;
 ALTER TABLE a2awire_memos RENAME TO a2awire_checkpoints;
 ALTER TABLE a2awire_hooks RENAME TO a2awire_webhooks;
 ALTER TABLE a2awire_events RENAME TO a2awire_records;
@@ -61,22 +60,6 @@ CREATE TABLE a2awire_totals (
 ) WITH (fillfactor = 20);
 INSERT INTO a2awire_totals SELECT tenant, state, 0, sum(tasks) FROM a2awire_counts GROUP BY 1, 2;
 
--- Rows are taken in one order, and as the last step of a transaction, so they cannot deadlock.
-CREATE OR REPLACE FUNCTION a2awire_count_2(moves a2awire_counts[])
-RETURNS void LANGUAGE plpgsql AS $$
-BEGIN
-    INSERT INTO a2awire_counts AS counts
-    SELECT tenant, caller, state, pg_backend_pid() % 8, sum(tasks) FROM unnest(moves)
-    GROUP BY tenant, caller, state HAVING sum(tasks) <> 0 ORDER BY tenant, caller, state
-    ON CONFLICT (tenant, caller, state, shard) DO UPDATE SET tasks = counts.tasks + excluded.tasks;
-    IF FOUND THEN
-        INSERT INTO a2awire_totals AS totals
-        SELECT tenant, state, pg_backend_pid() % 8, sum(tasks) FROM unnest(moves)
-        GROUP BY tenant, state HAVING sum(tasks) <> 0 ORDER BY tenant, state
-        ON CONFLICT (tenant, state, shard) DO UPDATE SET tasks = totals.tasks + excluded.tasks;
-    END IF;
-END $$;
-
 -- Gives a list by time or context its total. See sql_listing.py.
 CREATE TABLE a2awire_tallies (
     tenant text COLLATE "C" NOT NULL,
@@ -90,11 +73,25 @@ CREATE TABLE a2awire_tallies (
 
 -- Accounts for tasks that have entered a state (1) or left it (-1), in the counts and in whichever
 -- tallies cover them. Each move has its task's time in place of a mark.
+-- Rows are taken in one order, and as the last step of a transaction, so they cannot deadlock.
 CREATE FUNCTION a2awire_recount_2(moves a2awire_tallies[]) RETURNS void LANGUAGE plpgsql
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
 BEGIN
-    PERFORM a2awire_count_2(array_agg((tenant, caller, state, 0, tasks)::a2awire_counts))
-    FROM unnest(moves);
+    INSERT INTO a2awire_counts AS counts
+    SELECT tenant, caller, state, pg_backend_pid() % 8, sum(tasks) FROM unnest(moves)
+    GROUP BY tenant, caller, state HAVING sum(tasks) <> 0 ORDER BY tenant, caller, state
+    ON CONFLICT (tenant, caller, state, shard) DO UPDATE SET tasks = counts.tasks + excluded.tasks;
+    IF FOUND THEN
+        INSERT INTO a2awire_totals AS totals
+        SELECT tenant, state, pg_backend_pid() % 8, sum(tasks) FROM unnest(moves)
+        GROUP BY tenant, state HAVING sum(tasks) <> 0 ORDER BY tenant, state
+        ON CONFLICT (tenant, state, shard) DO UPDATE SET tasks = totals.tasks + excluded.tasks;
+    END IF;
+    -- Most stores have no tallies. The lock keeps the first from being added unseen.
+    LOCK a2awire_tallies IN ROW EXCLUSIVE MODE;
+    IF NOT EXISTS (SELECT FROM a2awire_tallies) THEN
+        RETURN;
+    END IF;
     INSERT INTO a2awire_tallies AS tallies
     SELECT m.tenant, m.caller, covering.context_id, covering.mark, m.state, sum(m.tasks)
     FROM unnest(moves) m, unnest(ARRAY['', nullif(m.context_id, '')]) scope, LATERAL (
@@ -216,22 +213,24 @@ BEGIN
     UPDATE a2awire_feed_start SET ordered = next WHERE ordered <> next;
 END $$;
 
--- The engine's Change, with its records packed into runs of one kind: 0 for events, 1 for
--- artifacts, and 2 for private records.
+-- The engine's Change. Its records and its moves come apart from it, each with the number of its
+-- change in the batch, so that one plain statement stores them all.
 CREATE TYPE a2awire_change_2 AS (
     tenant text, caller text, task_id text COLLATE "C", context_id text, agent text, attempt text,
     after bigint, opens boolean, records integer, size bigint, state integer, updated bigint,
     run smallint, delay float8, taken bigint, checkpoint bytea, send_key bytea,
-    hook_id text, hook bytea, moves bigint[],
-    run_ends integer[], run_kinds integer[], run_bodies bytea[]
+    hook_id text, hook bytea
 );
+-- A run of records of one kind: 0 for events, 1 for artifacts, and 2 for private records.
+CREATE TYPE a2awire_run_2 AS (change integer, task_id text, last integer, kind integer, body bytea);
+CREATE TYPE a2awire_move_2 AS (change integer, task_id text, state integer, time bigint);
 
 -- Stores a batch in one statement, so a replica that freezes holds no lock. Gives, for each
 -- change, 0 (stored), 1 (conflict) or 2 (repeat); and whether any webhook is now owed something.
 -- The rules are those of `fence` and `schedule` in rules.py.
 CREATE FUNCTION a2awire_commit_2(
-    changes a2awire_change_2[], lease float8, dedupe_window float8,
-    OUT outcomes integer[], OUT owed boolean
+    changes a2awire_change_2[], runs a2awire_run_2[], moves a2awire_move_2[],
+    lease float8, dedupe_window float8, OUT outcomes integer[], OUT owed boolean
 ) LANGUAGE plpgsql
 -- Every statement here is a lookup by key, whatever the statistics of a young table suggest.
 SET enable_seqscan = off SET jit = off SET plan_cache_mode = force_generic_plan AS $$
@@ -351,21 +350,19 @@ BEGIN
     END LOOP;
 
     INSERT INTO a2awire_records (task_id, last, artifacts, private, body)
-    SELECT s.task_id, afters[s.ordinality] + run_end, kind = 1, kind = 2, body
-    FROM unnest(changes) WITH ORDINALITY s,
-        unnest(s.run_ends, s.run_kinds, s.run_bodies) packed (run_end, kind, body)
-    WHERE afters[s.ordinality] IS NOT NULL;
+    SELECT task_id, afters[change] + last, kind = 1, kind = 2, body FROM unnest(runs)
+    WHERE afters[change] IS NOT NULL;
     owed := false;
     IF grown <> '{}' THEN
         UPDATE a2awire_webhooks SET latest = ends[array_position(grown, task_id)]
         WHERE task_id = ANY (grown);
         owed := FOUND;
     END IF;
-    -- `moves` has a state and its time by turns.
-    INSERT INTO a2awire_feed (task_id, state, time)
-    SELECT s.task_id, s.moves[i], s.moves[i + 1]
-    FROM unnest(changes) WITH ORDINALITY s, generate_series(1, cardinality(s.moves), 2) i
-    WHERE afters[s.ordinality] IS NOT NULL ORDER BY s.ordinality, i;
+    IF cardinality(moves) > 0 THEN
+        INSERT INTO a2awire_feed (task_id, state, time)
+        SELECT task_id, state, time FROM unnest(moves) WITH ORDINALITY
+        WHERE afters[change] IS NOT NULL ORDER BY ordinality;
+    END IF;
     IF counted <> '{}' THEN
         PERFORM a2awire_recount_2(counted);
     END IF;
