@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping
 from functools import lru_cache
 from typing import Any
 
-from cryptography import x509
-
 from a2awire_protocol import (
     A2AError,
     AgentCard,
@@ -23,7 +21,6 @@ from a2awire_protocol.validation import MAX_ID_LENGTH
 from a2awire_server.security.call import ANONYMOUS, Call, Caller
 from a2awire_server.security.refusals import RefusalLog
 from a2awire_server.security.threads import in_few_threads
-from a2awire_server.security.tokens import TokenVerifier, discovery_url
 from a2awire_server.settings import Settings, SetupError
 
 # Given the headers; returns a Caller or a name, or None if it finds no one. May be async.
@@ -54,8 +51,11 @@ class Authenticator:
         self._keys = {_digest(key): Caller(name, method="key") for name, key in settings.api_keys}
         if len(self._keys) < len(settings.api_keys):
             raise SetupError("A2AWIRE_API_KEYS: the same key is given twice")
-        issuer = settings.jwt_issuer
-        self._tokens = TokenVerifier(issuer, settings) if issuer else None
+        self._tokens = None
+        if settings.jwt_issuer:
+            from a2awire_server.security.tokens import TokenVerifier  # which is slow to import
+
+            self._tokens = TokenVerifier(settings.jwt_issuer, settings)
         self.by_header = bool(self._keys or self._tokens or function)
         self.enabled = self.by_header or bool(settings.client_ca)
         self._tenants: dict[str, set[str]] = {}
@@ -167,10 +167,8 @@ class Authenticator:
         if settings.jwt_issuer and settings.jwks_url:
             bearer = HTTPAuthSecurityScheme(scheme="Bearer", bearer_format="JWT")
             choices.append(("jwt", SecurityScheme(http_auth_security_scheme=bearer), scopes))
-        elif settings.jwt_issuer:
-            oidc = OpenIdConnectSecurityScheme(
-                open_id_connect_url=discovery_url(settings.jwt_issuer)
-            )
+        elif self._tokens:
+            oidc = OpenIdConnectSecurityScheme(open_id_connect_url=self._tokens.discovery_url)
             choices.append(("oidc", SecurityScheme(open_id_connect_security_scheme=oidc), scopes))
         if self._function:
             choices.append(("custom", self._scheme, scopes))
@@ -215,6 +213,8 @@ def _digest(key: str) -> bytes:
 
 @lru_cache(maxsize=1024)
 def _from_certificate(der: bytes) -> Caller:
+    from cryptography import x509  # which is slow to import, and few servers need
+
     certificate = x509.load_der_x509_certificate(der)
     # The whole subject: two departments may each have an "admin". SPIFFE uses a URI instead.
     subject = certificate.subject.rfc4514_string()

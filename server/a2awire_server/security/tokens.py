@@ -53,6 +53,7 @@ class TokenVerifier:
             _require_tls(settings.jwks_url or issuer)
         except ValueError as error:
             raise SetupError(str(error)) from None
+        self.discovery_url = issuer.rstrip("/") + DISCOVERY_PATH
         self._issuer = issuer
         self._settings = settings
         self._claims = jwt.JWTClaimsRegistry(
@@ -148,7 +149,7 @@ class TokenVerifier:
             ) as session:
                 url = self._settings.jwks_url
                 if not url:
-                    url = (await _get(session, discovery_url(self._issuer)))["jwks_uri"]
+                    url = (await _get(session, self.discovery_url))["jwks_uri"]
                 keys = []
                 for member in (await _get(session, url))["keys"]:
                     with contextlib.suppress(*_MALFORMED):  # a kind of key that is new to us
@@ -163,10 +164,6 @@ class TokenVerifier:
             )
         finally:
             self._fetch = None
-
-
-def discovery_url(issuer: str) -> str:
-    return issuer.rstrip("/") + DISCOVERY_PATH
 
 
 async def _get(session: aiohttp.ClientSession, url: str) -> Any:

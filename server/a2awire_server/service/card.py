@@ -2,7 +2,7 @@
 
 import hashlib
 import socket
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from email.utils import formatdate
 from functools import lru_cache
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 import orjson
 from yarl import URL
 
-from a2awire_protocol import AgentCard, legacy, legacy_rest, names, signing
+from a2awire_protocol import AgentCard, legacy, legacy_rest, names
 from a2awire_server.authoring.agent import Agent, complete_card
 from a2awire_server.parsers import OFF
 from a2awire_server.security.authentication import Authenticator
@@ -39,7 +39,7 @@ class Cards:
         self._settings = settings
         self._agents = agents
         self._authenticator = authenticator
-        self._key = _signing_key(settings)
+        self._sign = _signer(settings)
         self._extenders = {
             tenant: in_few_threads(agent.extended_card_function)
             for tenant, agent in agents.items()
@@ -68,7 +68,7 @@ class Cards:
         return self._signed(complete_card(card))
 
     def _signed(self, card: AgentCard) -> AgentCard:
-        return signing.sign_card(card, self._key) if self._key else card
+        return self._sign(card) if self._sign else card
 
     def _build(self, tenant: str, base_url: str, grpc_address: str | None) -> AgentCard:
         agent, card = self._agents[tenant], AgentCard()
@@ -127,16 +127,18 @@ def _address_facing(peer: str) -> str:
         return str(udp.getsockname()[0])
 
 
-def _signing_key(settings: Settings) -> signing.Key | None:
+def _signer(settings: Settings) -> Callable[[AgentCard], AgentCard] | None:
     if settings.signing_key is None:
         return None
     if settings.exposed and not settings.public_url:
         raise SetupError(
             "--signing-key needs --public-url, or a caller could choose what is signed"
         )
+    from a2awire_protocol import signing  # which is slow to import
+
     try:
         key = signing.load_key(settings.signing_key.read_bytes())
         signing.sign_card(AgentCard(), key)
     except (OSError, ValueError) as error:
         raise SetupError(f"--signing-key: {error}") from None
-    return key
+    return lambda card: signing.sign_card(card, key)
