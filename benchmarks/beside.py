@@ -2,58 +2,165 @@
 
 import contextlib
 import functools
+import itertools
+import statistics
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks import report
+from a2awire_generated import a2a_pb2 as a2a
+from benchmarks import report, streams
 from benchmarks.calls import CHUNKS, WORK
-from benchmarks.growth import converse
-from benchmarks.load import CONCURRENCY, TURNS, alternate, apply_load, caller
-from benchmarks.report import micros, millis
+from benchmarks.growth import FEW, converse
+from benchmarks.load import CONCURRENCY, METADATA, TURNS, alternate, apply_load, caller
+from benchmarks.processes import STORES
+from benchmarks.report import micros, millis, number
+
+_TURNS_IN_A_TASK = 50
 
 
-def _rows():
-    """Each is a label, a store, a binding, the work, its units, and how many run at once."""
-    for store, binding, streams in WORK:
-        if streams:
-            yield "Chunk", store, binding, lambda c: c.stream(CHUNKS), CHUNKS, CONCURRENCY // 4
+class Work(NamedTuple):
+    """A row of calls. `prepare` is given a caller, and gives what is called again and again."""
+
+    name: str
+    store: str
+    binding: str
+    prepare: object
+    units: int = 1  # in one call
+    concurrency: int = 1
+    stored_tasks: int = 0
+
+
+def _calling(function, *arguments):
+    async def prepare(calling):
+        return functools.partial(function, calling, *arguments)
+
+    return prepare
+
+
+def _echo(calling, *text):
+    return calling.echo(*text)
+
+
+def _stream(calling):
+    return calling.stream(CHUNKS)
+
+
+async def _list(calling):
+    page = await calling.stub.ListTasks(a2a.ListTasksRequest(), metadata=METADATA)
+    assert page.total_size == FEW
+    return page
+
+
+async def _getting(calling):
+    wanted = itertools.cycle([task.id for task in (await _list(calling)).tasks])
+
+    async def get():
+        request = a2a.GetTaskRequest(id=next(wanted))
+        assert (await calling.stub.GetTask(request, metadata=METADATA)).artifacts
+
+    return get
+
+
+def _works():
+    for store, binding, is_stream in WORK:
+        if is_stream:
+            yield Work("Chunk", store, binding, _calling(_stream), CHUNKS, CONCURRENCY // 4)
         else:
-            yield "Echo task", store, binding, lambda c: c.echo(), 1, CONCURRENCY
-    for store in ("memory", "SQLite", "PostgreSQL"):
-        yield "Lone echo task", store, "gRPC", lambda c: c.echo(), 1, 1
-        yield "Turn", store, "gRPC", lambda c: converse(c, 50), 50, 1
-        yield "Payload of 1 MB", store, "gRPC", lambda c: c.echo("x" * 10**6), 1, 1
+            yield Work("Echo task", store, binding, _calling(_echo), concurrency=CONCURRENCY)
+    for store in STORES:
+        yield Work("Lone echo task", store, "gRPC", _calling(_echo))
+        yield Work("Turn", store, "gRPC", _calling(converse, _TURNS_IN_A_TASK), _TURNS_IN_A_TASK)
+        for size in (1, 10):
+            yield Work(f"Payload of {size} MB", store, "gRPC", _calling(_echo, "x" * size * 10**6))
+        yield Work("Get", store, "gRPC", _getting, stored_tasks=FEW)
+        yield Work("List", store, "gRPC", _calling(_list), stored_tasks=FEW)
+
+
+async def _compare_calls(lab, options, work, checkouts):
+    async with contextlib.AsyncExitStack() as stack:
+        measures = {}
+        for checkout in checkouts:
+            store, filled = lab.new_store(work.store), str(work.stored_tasks)
+            server = await stack.enter_async_context(
+                lab.serve("ours", store, checkout, PREFILL=filled)
+            )
+            calling = await stack.enter_async_context(caller(server, work.binding))
+            measures[checkout] = functools.partial(
+                apply_load,
+                await work.prepare(calling),
+                server.cpu_seconds,
+                options.seconds / TURNS,
+                concurrency=work.concurrency,
+            )
+        here, there = (await alternate(measures, options.rounds, TURNS)).values()
+    cpu = _cells(here.cpu / work.units, there.cpu / work.units, micros)
+    return [*cpu, *_cells(here.p50, there.p50, millis)]
+
+
+async def _start(lab, checkout, store):
+    async with lab.serve("ours", lab.new_store(store), checkout) as server:
+        return server.startup_seconds * 1e3
+
+
+async def _memory(lab, checkout, store):
+    async with (
+        lab.serve("ours", lab.new_store(store), checkout) as server,
+        caller(server, "HTTP+JSON") as calling,
+    ):
+        await apply_load(calling.echo, server.cpu_seconds, calls=FEW)
+        return server.memory_bytes() / 1e6
+
+
+async def _of_streams(lab, checkout, measure, binding, scale):
+    async with (
+        lab.serve("ours", lab.new_store("memory"), checkout, **streams.ROOM) as server,
+        caller(server, "gRPC") as sender,
+        caller(server, binding) as reader,
+    ):
+        return await measure(server, sender, reader) * scale
+
+
+async def _replica_delay(lab, checkout):
+    return await streams.delay_between_replicas(lab, "ours", checkout) * 1e3
+
+
+def _figures(lab):
+    """Each needs a fresh server. It is a label, how often to take it, a function and arguments."""
+    for store in lab.stores:
+        yield f"Start, {store}, ms", 9, _start, store
+        yield f"Memory after {FEW:,} tasks, {store}, MB", 1, _memory, store
+    for binding in ("gRPC", "HTTP+JSON"):
+        yield f"Idle stream, {binding}, KB", 1, _of_streams, streams.hold_idle, binding, 1e-3
+        yield (
+            f"Chunk for one of many readers, {binding}, µs",
+            3,
+            _of_streams,
+            streams.fan_out,
+            binding,
+            1e6,
+        )
+    if "PostgreSQL" in lab.stores:
+        yield "From one replica to another, ms", 3, _replica_delay
+
+
+def _cells(here, there, written):
+    return [f"{written(here)} / {written(there)}", f"{here / there - 1:+.0%}"]
 
 
 async def beside(lab, options):
     if not options.beside:
         return
+    checkouts = None, Path(options.beside).resolve()
+    title, rows = f"This checkout / {checkouts[1].name}", []
+    for work in _works():
+        label = f"{work.name}, {work.binding}, {work.store}"
+        if work.store in lab.stores and options.only.lower() in label.lower():
+            rows.append([label, *await _compare_calls(lab, options, work, checkouts)])
+    report.table(title, ["Work", "Server CPU, µs", "Change", "p50, ms", "Change"], rows)
     rows = []
-    for name, store, binding, work, units, concurrency in _rows():
-        label = f"{name}, {binding}, {store}"
-        if store not in lab.stores or options.only.lower() not in label.lower():
-            continue
-        async with contextlib.AsyncExitStack() as stack:
-            measures = {}
-            for checkout in (None, Path(options.beside).resolve()):
-                serving = lab.serve("ours", lab.new_store(store), checkout=checkout)
-                server = await stack.enter_async_context(serving)
-                calling = await stack.enter_async_context(caller(server, binding))
-                measures[checkout] = functools.partial(
-                    apply_load,
-                    functools.partial(work, calling),
-                    server.cpu_seconds,
-                    options.seconds / TURNS,
-                    concurrency=concurrency,
-                )
-            here, there = (await alternate(measures, options.rounds, TURNS)).values()
-        rows.append(
-            [
-                label,
-                f"{micros(here.cpu / units)} / {micros(there.cpu / units)}",
-                f"{here.cpu / there.cpu - 1:+.0%}",
-                f"{millis(here.p50)} / {millis(there.p50)}",
-                f"{here.p50 / there.p50 - 1:+.0%}",
-            ]
-        )
-    header = ["Work", "Server CPU, µs", "Change", "p50, ms", "Change"]
-    report.table(f"This checkout / {Path(options.beside).name}", header, rows)
+    for label, times, measure, *arguments in _figures(lab):
+        if options.only.lower() in label.lower():
+            pairs = [[await measure(lab, c, *arguments) for c in checkouts] for _ in range(times)]
+            medians = map(statistics.median, zip(*pairs, strict=True))
+            rows.append([label, *_cells(*medians, number)])
+    report.table(title, ["Figure", "Median", "Change"], rows)

@@ -74,21 +74,23 @@ async def fan_out(server, sender, reader):
 async def replicas(lab, options):
     if "PostgreSQL" not in lab.stores:
         return
-    delays = {}
-    for name in ("ours", "sdk"):
-        database = lab.new_store("PostgreSQL")
-        async with (
-            lab.serve(name, database, CLUSTER="1") as first,
-            lab.serve(name, database, CLUSTER="1") as second,
-            caller(first, "gRPC") as sender,
-            caller(second, "gRPC") as reader,
-        ):
-            task = await sender.send("ticks 200", return_immediately=True)
-            call, seen = await reader.subscribe(task.id), []
-            while (event := await call.read()) is not grpc.aio.EOF:
-                seen += [time.time() - float(p.text) for p in event.artifact_update.artifact.parts]
-            assert len(seen) > 150
-            delays[name] = statistics.median(seen)
+    delays = {name: await delay_between_replicas(lab, name) for name in ("ours", "sdk")}
     row = [millis(delays["ours"]), millis(delays["sdk"]), times(delays["sdk"] / delays["ours"])]
     title = "From an agent on one replica to a subscriber on another: median, in ms"
     report.table(title, ["a2awire", "a2a-sdk", "Sooner by"], [row])
+
+
+async def delay_between_replicas(lab, name, checkout=None):
+    database = lab.new_store("PostgreSQL")
+    async with (
+        lab.serve(name, database, checkout, CLUSTER="1") as first,
+        lab.serve(name, database, checkout, CLUSTER="1") as second,
+        caller(first, "gRPC") as sender,
+        caller(second, "gRPC") as reader,
+    ):
+        task = await sender.send("ticks 200", return_immediately=True)
+        call, seen = await reader.subscribe(task.id), []
+        while (event := await call.read()) is not grpc.aio.EOF:
+            seen += [time.time() - float(p.text) for p in event.artifact_update.artifact.parts]
+    assert len(seen) > 150
+    return statistics.median(seen)

@@ -6,12 +6,10 @@ import os
 import sys
 import time
 
-from a2awire_cli.loading import load_agents
 from a2awire_protocol import Message, Role, StreamResponse, lifecycle
 from a2awire_server import InputRequired, Server, agent
 from a2awire_server.runtime.ids import new_id
 from a2awire_server.stores.model import Change, Owner, RunState
-from a2awire_server.workers import serve_with_workers
 from benchmarks.servers import CHUNK, TICK_SECONDS, TOKEN_SECONDS, token
 
 
@@ -69,6 +67,10 @@ if __name__ == "__main__":
     port, grpc_port, store = sys.argv[1:]
     given = {"port": port, "grpc_port": grpc_port, "store": store}
     if count := os.environ.get("WORKERS"):
+        # Only here, or they would count in every start.
+        from a2awire_cli.loading import load_agents
+        from a2awire_server.workers import serve_with_workers
+
         serve_with_workers(int(count), functools.partial(load_agents, [__spec__.name]), given)
     else:
         Prefilled(bench, **given).run()
