@@ -59,7 +59,8 @@ class TaskFold:
             update.artifact.parts.add(text="".join(texts))
             self._apply_artifact(update)
 
-    def apply(self, event: StreamResponse) -> None:
+    def apply(self, event: StreamResponse, *, may_keep: bool = False) -> None:
+        """`may_keep` says that no one else has the event, which spares a task its copy."""
         if self._texts:
             self._add_texts()
         task = self._task
@@ -71,7 +72,10 @@ class TaskFold:
         elif kind == "message":
             task.history.append(event.message)
         elif kind == "task":
-            task.CopyFrom(event.task)
+            if may_keep:
+                self._task = task = event.task
+            else:
+                task.CopyFrom(event.task)
             self.state = task.status.state
             self._artifacts, self._unjoined_from, self._seams = {}, {}, {}
             for artifact in task.artifacts[:]:
@@ -105,6 +109,8 @@ class TaskFold:
         What is joined is left alone, or many joins would cost their number squared. That leaves a
         seam between one join and the next, unless it is done `wholly`.
         """
+        if not (self._texts or self._unjoined_from or self._seams):
+            return
         self._add_texts()
         for artifact_id, start in self._unjoined_from.items():
             artifact, seams = self._artifacts[artifact_id], self._seams.setdefault(artifact_id, [])

@@ -96,6 +96,7 @@ async def test_a_long_stream_of_text_is_joined_a_little_at_a_time(serve, dial, m
     monkeypatch.setattr(joining, "_runs", count_parts)
     for module in (live, reading):
         monkeypatch.setattr(module, "RECORDS_PER_JOIN", 200)
+    monkeypatch.setattr(reading, "_RECORDS_PER_SLICE", 20)  # a tenth of that, as it really is
     wire = await dial(await serve(talker))
     task = await wire.send("go")
     for each in (task, await wire.get(task["id"])):

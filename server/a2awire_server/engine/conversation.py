@@ -22,11 +22,12 @@ async def read_conversation(
     """Up to `message`. Its turn began at record number `turn` of its task."""
     lines: Lines = []
     others = await others_in_context(store, owner, message.context_id, message.task_id, limit)
-    async for listed, records in read_logs(store, owner, others, artifacts=True):
-        try:
-            lines += await _lines_of(records)
-        except Exception as error:
-            report_damage(listed.task_id, error)
+    async for group in read_logs(store, owner, others, artifacts=True):
+        for listed, records in group:
+            try:
+                lines += await _lines_of(records)
+            except Exception as error:
+                report_damage(listed.task_id, error)
     if turn:
         [own] = await store.read([LogRange(owner, message.task_id)])
         lines += await _lines_of(own.records[:turn] if own else [])

@@ -91,11 +91,9 @@ class Engine:
             self._hold_copy(call, live.weight)
             return live.fold.copy(Task(), history_length)
         async with self.memory.store_read(call.account):
-            found = await read_task(self.store, call.owner, task_id)
-        if found is None:
-            raise not_found(task_id)
-        self._hold_copy(call, found.weight)
-        return copy_task(found.task, Task(), history_length)
+            task, weight = await read_task(self.store, call.owner, task_id)
+        self._hold_copy(call, weight)
+        return task if history_length is None else copy_task(task, Task(), history_length)
 
     def _hold_copy(self, call: Call, weight: int) -> None:
         if weight > LIGHT:

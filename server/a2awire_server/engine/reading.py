@@ -2,17 +2,24 @@
 
 import asyncio
 import logging
-from collections.abc import AsyncGenerator, Iterator
-from contextlib import suppress
-from typing import Any, NamedTuple
+from collections.abc import AsyncGenerator, Iterable, Iterator
+from typing import Any
 
 from a2awire_protocol import StreamResponse, Task, TaskFold
-from a2awire_server.engine.errors import Damaged
+from a2awire_server.engine.errors import Damaged, not_found
 from a2awire_server.engine.records import decode
 from a2awire_server.limits.weights import LIGHT, weigh
 from a2awire_server.settings import MIB
 from a2awire_server.stores.base import Store
-from a2awire_server.stores.model import MESSAGE_TAG, ListedTask, LogRange, Owner, Query, is_private
+from a2awire_server.stores.model import (
+    EVENT_TAGS,
+    MESSAGE_TAG,
+    ListedTask,
+    LogRange,
+    Owner,
+    Query,
+    is_private,
+)
 
 log = logging.getLogger("a2awire.engine")
 
@@ -31,8 +38,13 @@ def report_damage(task_id: str, error: Exception) -> Damaged:
     return Damaged.task(task_id)
 
 
-def in_slices(records: list[bytes]) -> Iterator[list[bytes]]:
+def in_slices(records: list[bytes]) -> Iterable[list[bytes]]:
     """Pieces of a log, between which other work should run."""
+    is_short = len(records) <= _RECORDS_PER_SLICE and sum(map(len, records)) <= _BYTES_PER_SLICE
+    return [records] if is_short else _slices_of(records)
+
+
+def _slices_of(records: list[bytes]) -> Iterator[list[bytes]]:
     start = size = 0
     for end, stored in enumerate(records, 1):
         size += len(stored)
@@ -67,64 +79,71 @@ def events_in(records: list[bytes]) -> AsyncGenerator[tuple[int, StreamResponse]
 
 
 async def fold_events(records: list[bytes]) -> tuple[TaskFold, int]:
-    """Also gives the task's weight."""
-    fold, weight = TaskFold(), sum(map(len, records))
-    async for number, event in events_in(records):
-        fold.apply(event)
-        weight += spread_of(records[number - 1], event)
-        if not number % RECORDS_PER_JOIN:
+    """Also gives the task's weight. It does without `events_in`, which would slow down a page."""
+    fold, weight, unjoined = TaskFold(), 0, 0
+    for piece in in_slices(records):
+        if weight:
+            await asyncio.sleep(0)
+        for stored in piece:
+            if stored[0] in EVENT_TAGS:
+                event = StreamResponse.FromString(stored)
+                weight += len(stored) + spread_of(stored, event)
+                fold.apply(event, may_keep=True)
+            else:
+                decode(stored)  # which raises unless it is a private record
+                weight += len(stored)
+        if (unjoined := unjoined + len(piece)) >= RECORDS_PER_JOIN:
             fold.join_chunks()
+            unjoined = 0
     fold.join_chunks(wholly=True)
     return fold, weight
 
 
-class Stored(NamedTuple):
-    """A task that has been read."""
-
-    task: Task
-    weight: int
-
-
-async def _task_from(task_id: str, records: list[bytes]) -> Stored:
+async def _task_from(task_id: str, records: list[bytes]) -> tuple[Task, int]:
     try:
         fold, weight = await fold_events(records)
-        if fold.task.id != task_id:
+        if (task := fold.task).id != task_id:
             raise ValueError("its first record is not the task")
     except Exception as error:
         raise report_damage(task_id, error) from None
-    return Stored(fold.task, weight)
+    return task, weight
 
 
-async def read_task(store: Store, owner: Owner, task_id: str) -> Stored | None:
+async def read_task(store: Store, owner: Owner, task_id: str) -> tuple[Task, int]:
+    """With its weight."""
     [found] = await store.read([LogRange(owner, task_id)], private=False)
-    return await _task_from(task_id, found.records) if found else None
+    if found is None:
+        raise not_found(task_id)
+    return await _task_from(task_id, found.records)
 
 
 async def read_logs(
     store: Store, owner: Owner, listed: list[ListedTask], artifacts: bool
-) -> AsyncGenerator[tuple[ListedTask, list[bytes]], None]:
-    """In order, with only a few large ones in memory at a time."""
+) -> AsyncGenerator[list[tuple[ListedTask, list[bytes]]], None]:
+    """In order and in groups, so that only a few large ones are in memory at a time."""
     start = size = 0
     for end, task in enumerate(listed, 1):
         size += task.size
         if size >= _BYTES_PER_READ or end == len(listed):
             group, start, size = listed[start:end], end, 0
             ranges = [LogRange(owner, each.task_id) for each in group]
-            logs = await store.read(ranges, artifacts, private=False)
-            for each, found in zip(group, logs, strict=True):
-                if found:  # or it was deleted a moment ago
-                    yield each, found.records
+            logs = zip(group, await store.read(ranges, artifacts, private=False), strict=True)
+            yield [(each, found.records) for each, found in logs if found]  # or it was just deleted
 
 
 async def read_tasks(
     store: Store, owner: Owner, listed: list[ListedTask], artifacts: bool
-) -> AsyncGenerator[tuple[ListedTask, Stored], None]:
-    """Yields the tasks in order, but for damaged ones."""
-    async for each, records in read_logs(store, owner, listed, artifacts):
-        with suppress(Damaged):
-            yield each, await _task_from(each.task_id, records)
-        if each.size > LIGHT:
-            await asyncio.sleep(0)
+) -> AsyncGenerator[tuple[ListedTask, Task, int], None]:
+    """Yields the tasks in order, but for damaged ones, each with its weight."""
+    async for group in read_logs(store, owner, listed, artifacts):
+        for each, records in group:
+            try:
+                task, weight = await _task_from(each.task_id, records)
+            except Damaged:
+                continue
+            yield each, task, weight
+            if each.size > LIGHT:
+                await asyncio.sleep(0)
 
 
 async def others_in_context(

@@ -272,7 +272,7 @@ class Run:
     async def earlier_tasks(self, limit: int | None) -> list[Task]:
         store, owner, message = self.parts.committer.store, self.call.owner, self.request.message
         others = await others_in_context(store, owner, message.context_id, message.task_id, limit)
-        return [each.task async for _, each in read_tasks(store, owner, others, artifacts=True)]
+        return [task async for _, task, _ in read_tasks(store, owner, others, artifacts=True)]
 
     async def conversation(self, limit: int | None) -> list[dict[str, str]]:
         store, owner, message = self.parts.committer.store, self.call.owner, self.request.message

@@ -18,7 +18,7 @@ STALL_SECONDS = 2
 _BUFFERS_AT_MOST = 32
 # A reader takes nothing while a large event is on its way to it, so it is given time for that too.
 _SLOWEST_BYTES_A_SECOND = 128 << 10
-_WIRE = attrgetter("wire")
+_WIRE, _STOP = attrgetter("wire"), attrgetter("stop")
 
 
 class Stop(IntEnum):
@@ -95,12 +95,11 @@ class Stream:
     def offer(self, events: list[Event]) -> None:
         if self._ended:
             return
-        for event in events:
-            self._queue.append(event)
-            self._backlog += len(event.wire) + _EVENT_OVERHEAD
-            if event.stop >= self.until:
-                self._ended = True
-                break
+        if events and max(map(_STOP, events)) >= self.until:
+            last = [event.stop >= self.until for event in events].index(True)
+            events, self._ended = events[: last + 1], True
+        self._queue.extend(events)
+        self._backlog += size_of(events) + _EVENT_OVERHEAD * len(events)
         if self._backlog > self._limit * _BUFFERS_AT_MOST:
             self._drop()
         elif self._backlog > self._limit and self._stall is None:
@@ -137,6 +136,9 @@ class Stream:
                 raise self._error
             return None
         taken, size = [], 0
+        if self._backlog <= _BATCH_BYTES:  # as for any reader that keeps up
+            taken, size = list(queue), self._backlog
+            queue.clear()
         while queue and size < _BATCH_BYTES:
             event = queue.popleft()
             taken.append(event)

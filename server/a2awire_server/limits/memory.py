@@ -16,14 +16,13 @@ import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractAsyncContextManager
 from functools import lru_cache
 from typing import Any, Protocol, TypeVar
 from weakref import WeakValueDictionary
 
 from a2awire_protocol import TooMany
 from a2awire_server.limits import shares
-from a2awire_server.limits.shares import Account, WaitingLine
+from a2awire_server.limits.shares import Account, Place, WaitingLine
 from a2awire_server.limits.weights import HEAVY
 from a2awire_server.settings import MIB, Settings
 
@@ -110,13 +109,13 @@ class Memory:
             await self.wait_for_room(call.account, size - own, seconds, own)
         self.take(call, size)
 
-    def store_read(self, account: Account) -> AbstractAsyncContextManager[None]:
+    def store_read(self, account: Account) -> Place:
         """Enter it to read a task of unknown size, and stay until that is counted."""
-        return self._store_reads.place(account, _STORE_PATIENCE_SECONDS)
+        return Place(self._store_reads, account, _STORE_PATIENCE_SECONDS)
 
     async def convert(self, account: Account, function: Callable[..., T], *arguments: Any) -> T:
         """Runs a long conversion in a thread. Nothing may change its arguments meanwhile."""
-        async with self._conversions.place(account):
+        async with Place(self._conversions, account):
             loop = asyncio.get_running_loop()
             return await loop.run_in_executor(self._thread, _politely, function, *arguments)
 

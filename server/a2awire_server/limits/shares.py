@@ -8,8 +8,7 @@ limit gets none of the reserve, and each of the others leaves about half of it f
 
 import asyncio
 from collections import Counter, OrderedDict
-from collections.abc import AsyncIterator, Callable, Hashable
-from contextlib import asynccontextmanager
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from operator import countOf
 from typing import Any, Generic, TypeVar
@@ -110,16 +109,26 @@ class WaitingLine(Line[Any]):
         finally:
             self.give_up(ticket)
 
-    @asynccontextmanager
-    async def place(self, account: Account, patience: float | None = None) -> AsyncIterator[None]:
-        ticket = object()
+
+class Place:
+    """A place in a line, for as long as this is entered. It is its own ticket."""
+
+    def __init__(self, line: WaitingLine, account: Account, patience: float | None = None) -> None:
+        self._line = line
+        self._account = account
+        self._patience = patience
+
+    async def __aenter__(self) -> None:
+        if self._line.take(self, self._account):
+            return
         try:
-            if not self.take(ticket, account):
-                try:
-                    async with asyncio.timeout(patience):
-                        await self.wait(ticket, account)
-                except TimeoutError:
-                    raise TooMany("the server is too busy for this call", retry_after=1) from None
-            yield
-        finally:
-            self.free(ticket)
+            async with asyncio.timeout(self._patience):
+                await self._line.wait(self, self._account)
+        except BaseException as error:
+            self._line.free(self)  # its turn may have come at that very moment
+            if isinstance(error, TimeoutError):
+                raise TooMany("the server is too busy for this call", retry_after=1) from None
+            raise
+
+    async def __aexit__(self, *_: object) -> None:
+        self._line.free(self)

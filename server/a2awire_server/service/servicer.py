@@ -153,19 +153,24 @@ class Servicer:
     ) -> list[ListedTask]:
         """Adds as many tasks as a page can carry. Gives the last that it dealt with, if any."""
         last: list[ListedTask] = []
-        size = weight = 0
+        size = weight = held = 0
+        tasks, wanted, history_length = page.tasks, request.status, _history_length(request)
         found = read_tasks(self._engine.store, call.owner, heads, request.include_artifacts)
         async with aclosing(found):
-            async for head, stored in found:
-                if request.status in (0, stored.task.status.state):  # it may have moved on since
-                    task = copy_task(stored.task, a2a.Task(), _history_length(request))
-                    size += (task_size := task.ByteSize())
-                    weight += min(stored.weight, most_weight(task_size))
-                    if page.tasks and (size > _PAGE_BYTES or weight > _PAGE_WEIGHT):
+            async for head, task, task_weight in found:
+                if not wanted or wanted == task.status.state:  # it may have moved on since
+                    if history_length is not None:
+                        task = copy_task(task, a2a.Task(), history_length)
+                    if task_weight > LIGHT:
+                        size += (task_size := task.ByteSize())
+                        weight += min(task_weight, most_weight(task_size))
+                    else:  # not worth measuring; at worst its last message is in it twice
+                        size, weight = size + 2 * task_weight, weight + task_weight
+                    if (size > _PAGE_BYTES or weight > _PAGE_WEIGHT) and tasks:
                         return last
-                    if weight > LIGHT:
-                        self._engine.memory.take(call, 2 * weight)
-                    page.tasks.append(task)
+                    if weight > held + LIGHT:
+                        self._engine.memory.take(call, 2 * (held := weight))
+                    tasks.append(task)
                 last = [head]
         return heads[-1:]
 

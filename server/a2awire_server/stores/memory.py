@@ -15,7 +15,9 @@ from a2awire_server.stores.memory_feed import MemoryFeed
 from a2awire_server.stores.memory_oversight import MemoryOversight
 from a2awire_server.stores.memory_tasks import Cursor, Entry, Listings, Timetable
 from a2awire_server.stores.model import (
+    ARTIFACT_TAG,
     LARGE_TASK_BYTES,
+    PRIVATE_TAG,
     Change,
     EarlierSend,
     Feed,
@@ -31,7 +33,6 @@ from a2awire_server.stores.model import (
     SealedConfig,
     WebhookClaim,
     is_artifact,
-    is_private,
 )
 from a2awire_server.stores.oversight import Oversight
 
@@ -214,18 +215,16 @@ class MemoryStore(Store):
         self, ranges: Sequence[LogRange], artifacts: bool = True, private: bool = True
     ) -> list[Log | None]:
         logs: list[Log | None] = []
+        left_out = {None if artifacts else ARTIFACT_TAG, None if private else PRIVATE_TAG}
         for owner, task_id, after, limit, inbox_after in ranges:
             task = self._find(owner, task_id)
             if task is None:
                 logs.append(None)
                 continue
             seen = task.posted if inbox_after is None else inbox_after
-            records = task.records[after : limit and after + limit]
-            if not artifacts:
-                records = [record for record in records if not is_artifact(record)]
-            if not private:
-                records = [record for record in records if not is_private(record)]
-            inbox = [item for item in task.inbox or () if item[0] > seen]
+            wanted = task.records[after : limit and after + limit]
+            records = [record for record in wanted if record[0] not in left_out]
+            inbox = [item for item in task.inbox if item[0] > seen] if task.inbox else []
             log = Log(task.seq, task.agent, task.checkpoint if private else None, records, inbox)
             logs.append(log if task.seq > after or task.posted > seen else None)
         return logs

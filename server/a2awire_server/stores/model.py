@@ -13,15 +13,16 @@ from a2awire_protocol import StreamResponse
 # A record is a protobuf message with one field, so its first byte tells its kind. A public record
 # is a StreamResponse. A private one has a field that StreamResponse lacks, so whoever parses it by
 # mistake gets an empty event and not its content.
-_ARTIFACT_TAG = StreamResponse.ARTIFACT_UPDATE_FIELD_NUMBER << 3 | 2
+ARTIFACT_TAG = StreamResponse.ARTIFACT_UPDATE_FIELD_NUMBER << 3 | 2
 MESSAGE_TAG = StreamResponse.MESSAGE_FIELD_NUMBER << 3 | 2
 PRIVATE_TAG = 15 << 3 | 2
+EVENT_TAGS = frozenset(each.number << 3 | 2 for each in StreamResponse.DESCRIPTOR.fields)
 
 LARGE_TASK_BYTES = 32 << 10
 
 
 def is_artifact(record: bytes) -> bool:
-    return record[0] == _ARTIFACT_TAG
+    return record[0] == ARTIFACT_TAG
 
 
 def is_private(record: bytes) -> bool:

@@ -6,6 +6,7 @@ A dialect is made for one call. It reads the request, and writes the response, e
 import json
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 import orjson
@@ -64,7 +65,7 @@ class Dialect(ABC):
     def write_response(self, response: Any) -> bytes: ...
 
     @abstractmethod
-    def write_event(self, until: Stop, event: Event) -> bytes: ...
+    def write_events(self, until: Stop, events: list[Event]) -> list[bytes]: ...
 
     @abstractmethod
     def write_error(self, error: A2AError) -> object: ...
@@ -96,8 +97,8 @@ class Rest(Dialect):
     def write_response(self, response: Any) -> bytes:
         return codec.to_json(response)
 
-    def write_event(self, until: Stop, event: Event) -> bytes:
-        return event.json
+    def write_events(self, until: Stop, events: list[Event]) -> list[bytes]:
+        return [event.json for event in events]
 
     def write_error(self, error: A2AError) -> object:
         return errors.to_http(error)
@@ -130,9 +131,9 @@ class LegacyRest(Rest):
     def write_response(self, response: Any) -> bytes:
         return orjson.dumps(legacy_rest.write_result(self.method, response, self._twice))
 
-    def write_event(self, until: Stop, event: Event) -> bytes:
-        parsed = StreamResponse.FromString(event.wire)
-        return orjson.dumps(legacy_rest.write_event(parsed, event.stop >= until, self._twice))
+    def write_events(self, until: Stop, events: list[Event]) -> list[bytes]:
+        parsed = _parsed(events, until)
+        return [orjson.dumps(legacy_rest.write_event(*each, self._twice)) for each in parsed]
 
     def write_error(self, error: A2AError) -> object:
         return legacy_rest.write_error(error)
@@ -182,11 +183,11 @@ class JsonRpc(Dialect):
         result = legacy.write_result(self.method, response)
         return _JSONRPC_RESULT % (self._id, orjson.dumps(result))
 
-    def write_event(self, until: Stop, event: Event) -> bytes:
+    def write_events(self, until: Stop, events: list[Event]) -> list[bytes]:
         if not self._legacy_stream:
-            return _JSONRPC_RESULT % (self._id, event.json)
-        result = legacy.write_event(StreamResponse.FromString(event.wire), event.stop >= until)
-        return _JSONRPC_RESULT % (self._id, orjson.dumps(result))
+            return [_JSONRPC_RESULT % (self._id, event.json) for event in events]
+        results = (legacy.write_event(*each) for each in _parsed(events, until))
+        return [_JSONRPC_RESULT % (self._id, orjson.dumps(result)) for result in results]
 
     def write_error(self, error: A2AError) -> object:
         request_id = orjson.Fragment(self._id)
@@ -197,6 +198,11 @@ class JsonRpc(Dialect):
 
     def refuses_by_event(self, error: A2AError) -> bool:
         return self._legacy_stream and self.status_of(error) == 200
+
+
+def _parsed(events: list[Event], until: Stop) -> Iterator[tuple[StreamResponse, bool]]:
+    """Each with whether it is its stream's last, which 0.3 says in the event."""
+    return ((StreamResponse.FromString(event.wire), event.stop >= until) for event in events)
 
 
 def _read_id(envelope: Any) -> bytes:

@@ -40,7 +40,7 @@ class EventWriter:
             stream.wake()
 
         def encode(events: list[Event]) -> bytes:
-            return b"".join([b"data: %b\n\n" % dialect.write_event(until, each) for each in events])
+            return b"data: %b\n\n" % b"\n\ndata: ".join(dialect.write_events(until, events))
 
         timer = loop.call_later(self._keepalive, tick)
         last = b""
@@ -52,7 +52,7 @@ class EventWriter:
                 if (size := size_of(events)) > LIGHT:
                     await exchange.write(await self._encode_held(call, encode, events, size))
                 else:
-                    await exchange.write(encode(events) or b": keep-alive\n\n")
+                    await exchange.write(encode(events) if events else b": keep-alive\n\n")
                 call.hold = None
         except Exception as error:
             last = error_event(dialect.write_error(as_a2a_error(error)))
