@@ -96,13 +96,16 @@ class Lister:
 def _total_of(scope: Scope, query: Query) -> str:
     """A query for the number of matches. Its fourth argument is the earliest time."""
     tasks, in_state = scope.tasks(query.state), _in_state(query.state)
+    # With the marks made first, they are looked up once, and PostgreSQL plans no parallel count.
+    # It would take each end for a third of the table, and its helpers take 10 ms to start.
     by_tallies = f"""
+        WITH marks AS MATERIALIZED (SELECT
+            coalesce((SELECT min(mark) FROM {TALLIES} AND mark >= $4), $4) AS first_mark,
+            coalesce((SELECT max(mark) FROM {TALLIES} AND mark >= $4), $4) AS last_mark)
         SELECT (SELECT count(*) FROM {tasks} AND updated >= $4 AND updated < first_mark)
             + (SELECT coalesce(sum(tasks), 0) FROM {TALLIES} AND mark > first_mark{in_state})
             + (SELECT count(*) FROM {tasks} AND updated >= last_mark)
-        FROM (SELECT
-            coalesce((SELECT min(mark) FROM {TALLIES} AND mark >= $4), $4) AS first_mark,
-            coalesce((SELECT max(mark) FROM {TALLIES} AND mark >= $4), $4) AS last_mark) marks
+        FROM marks
     """
     if scope.context_id:
         return by_tallies
