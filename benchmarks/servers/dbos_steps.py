@@ -32,4 +32,5 @@ if __name__ == "__main__":
     url = store.replace("sqlite:", "sqlite:///")
     DBOS(config={"name": "bench", "system_database_url": url, "enable_otlp": False})
     DBOS.launch()
+    socketserver.ThreadingTCPServer.allow_reuse_address = True  # the port is reserved for it
     socketserver.ThreadingTCPServer(("127.0.0.1", int(port)), Handler).serve_forever()
