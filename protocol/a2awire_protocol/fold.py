@@ -70,7 +70,7 @@ class TaskFold:
         elif kind == "status_update":
             self._apply_status(event.status_update)
         elif kind == "message":
-            task.history.append(event.message)
+            task.history.add().CopyFrom(event.message)
         elif kind == "task":
             if may_keep:
                 self._task = task = event.task
@@ -90,7 +90,7 @@ class TaskFold:
         self.set_status(status)
         # History is the conversation: questions and closing words, but no ordinary progress notes.
         if status.HasField("message") and (_unmark(task) or self.state not in RUNNING):
-            task.history.append(task.status.message)
+            task.history.add().CopyFrom(task.status.message)
         if update.HasField("metadata"):
             _merge(task.metadata, update.metadata)
 

@@ -92,12 +92,14 @@ async def test_data_counts_as_it_is_parsed_and_leaves_room_to_cancel(start):
     assert state_of(await wire.submit("wait", RECORDS)) in ("submitted", "working")
 
 
-async def test_a_task_is_limited_by_what_its_data_weighs(serve, dial, store):
+@pytest.mark.parametrize("read_again", [False, True])
+async def test_a_task_is_limited_by_what_its_data_weighs(serve, dial, store, read_again):
     server = await serve(keeper, max_task_bytes=2_000_000, store=store)
     wire, brief = await dial(server, "rest"), {"historyLength": 0}
     task = await wire.send("ask", RECORDS, configuration=brief)
     await wire.send("ask", RECORDS, configuration=brief, taskId=task["id"])
-    server._engine.committer.cache.let_go()  # so that it is weighed again as it is read
+    if read_again:
+        server._engine.committer.cache.let_go()
     assert_too_large(wire, await refusal(wire.send("ask", RECORDS, taskId=task["id"])))
 
 

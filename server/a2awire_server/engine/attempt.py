@@ -174,7 +174,7 @@ class Attempt:
         event = StreamResponse()
         task = event.task
         task.id, task.context_id = self.live.id, self.context_id
-        task.history.append(message)
+        task.history.add().CopyFrom(message)  # `append` would serialize it and parse it
         task.status.CopyFrom(self._move_to(SUBMITTED).status)
         self.add(event.SerializeToString(), event)
 

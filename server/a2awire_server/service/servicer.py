@@ -170,7 +170,7 @@ class Servicer:
                         return last
                     if weight > held + LIGHT:
                         self._engine.memory.take(call, 2 * (held := weight))
-                    tasks.append(task)
+                    tasks.add().CopyFrom(task)
                 last = [head]
         return heads[-1:]
 
