@@ -98,8 +98,12 @@ async def _compare_calls(lab, options, work, checkouts):
 
 
 async def _start(lab, checkout, store):
-    async with lab.serve("ours", lab.new_store(store), checkout) as server:
-        return server.startup_seconds * 1e3
+    """As in `stored-tasks`, on a store that a first start has made."""
+    location = lab.new_store(store)
+    for _ in range(2):
+        async with lab.serve("ours", location, checkout) as server:
+            seconds = server.startup_seconds
+    return seconds * 1e3
 
 
 async def _memory(lab, checkout, store):
@@ -127,13 +131,13 @@ async def _replica_delay(lab, checkout):
 def _figures(lab):
     """Each needs a fresh server. It is a label, how often to take it, a function and arguments."""
     for store in lab.stores:
-        yield f"Start, {store}, ms", 9, _start, store
+        yield f"Start, {store}, ms", 5, _start, store
         yield f"Memory after {FEW:,} tasks, {store}, MB", 1, _memory, store
     for binding in ("gRPC", "HTTP+JSON"):
         yield f"Idle stream, {binding}, KB", 1, _of_streams, streams.hold_idle, binding, 1e-3
         yield (
             f"Chunk for one of many readers, {binding}, µs",
-            3,
+            7,
             _of_streams,
             streams.fan_out,
             binding,

@@ -26,7 +26,7 @@ from a2awire_server.engine.errors import CUT_OFF
 from a2awire_server.engine.ledger import Ledger
 from a2awire_server.engine.live import LiveTask, Parsed
 from a2awire_server.engine.records import Record
-from a2awire_server.engine.statuses import BareStatus, bare_status, id_fields
+from a2awire_server.engine.statuses import bare_status, id_fields, stamp
 from a2awire_server.stores.model import Change, Outcome, RunState
 
 log = logging.getLogger("a2awire.engine")
@@ -175,7 +175,7 @@ class Attempt:
         task = event.task
         task.id, task.context_id = self.live.id, self.context_id
         task.history.add().CopyFrom(message)  # `append` would serialize it and parse it
-        task.status.CopyFrom(self._move_to(SUBMITTED).status)
+        stamp(task.status, SUBMITTED, self._move_to(SUBMITTED))
         self.add(event.SerializeToString(), event)
 
     def add_message(self, message: Message) -> None:
@@ -192,31 +192,31 @@ class Attempt:
         """The one way in which a task's state changes."""
         if state not in TRANSITIONS[self.state]:
             raise RuntimeError(f"a {state_name(self.state)} task cannot be {state_name(state)}")
-        bare = self._move_to(state)
         if message is None and not metadata:
+            bare = bare_status(state, self._move_to(state))
             self._ids = self._ids or id_fields(self.live.id, self.context_id)
             self.add(bare.event(self._ids), bare)
             return
         event = StreamResponse()
         update = event.status_update
         update.task_id, update.context_id = self.live.id, self.context_id
-        update.status.CopyFrom(bare.status)
         if message is not None:
             said = update.status.message
             said.CopyFrom(message)
             said.task_id, said.context_id = self.live.id, self.context_id
         if metadata:
             update.metadata.CopyFrom(metadata)
+        stamp(update.status, state, self._move_to(state))
         self.add(event.SerializeToString(), event)
 
-    def _move_to(self, state: State) -> BareStatus:
+    def _move_to(self, state: State) -> int:
+        """Gives the time, in whole milliseconds as JSON has it, so that all bindings agree."""
         change = self.staged or self.change()
         change.updated = micros = time.time_ns() // 1000
         if state != self.state:
             change.moves += ((state, micros),)
         self.state = change.state = state
-        # Whole milliseconds, as JSON writes them, so that every binding shows the same time.
-        return bare_status(state, micros // 1000)
+        return micros // 1000
 
     def withdraw_question(self) -> None:
         if self.has_ledger and self.ledger.question:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 from typing import Any
 
 _ENCODER = json.JSONEncoder(allow_nan=False, separators=(",", ":"))
@@ -37,7 +38,7 @@ class Checkpoint:
         return cls(saved.state, saved.extensions, turn, artifacts=made, first_artifact=made)
 
     def dump(self) -> bytes:
-        members = {name: getattr(self, name) for name in self.__slots__}
+        members = dict(zip(self.__slots__, _members_of(self), strict=True))
         try:
             stored = _ENCODER.encode(members)
             if self.state:
@@ -45,6 +46,9 @@ class Checkpoint:
         except (TypeError, ValueError, RecursionError) as error:
             raise TypeError(f"turn.state must hold only JSON values: {error}") from None
         return stored.encode()
+
+
+_members_of = attrgetter(*Checkpoint.__slots__)
 
 
 def same_state(one: bytes | None, other: bytes) -> bool:

@@ -35,7 +35,7 @@ def dump_checkpoint(run: "Run", attempt: Attempt) -> bytes:
     if run.has_calls:
         ahead.update(*(step.output for step in run.calls.steps))
         saved.asked, saved.polls = run.questions.counts(), run.calls.polls
-    saved.checkpoint, saved.ahead = attempt.seq, to_ranges(sorted(ahead))
+    saved.checkpoint, saved.ahead = attempt.seq, to_ranges(sorted(ahead)) if ahead else []
     saved.artifacts, saved.output = output.artifacts, output.yields_to
     stored = saved.dump()
     run.check_room(len(stored))

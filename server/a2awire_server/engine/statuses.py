@@ -1,4 +1,4 @@
-"""A status with no message: only a state and a time. Most tasks have three, and no others.
+"""A status with no message: only a state and a time. Most of a task's are such.
 
 Its event is put together from bytes, at a fraction of the cost of making a message.
 """
@@ -14,6 +14,11 @@ _TASK_ID = TaskStatusUpdateEvent.TASK_ID_FIELD_NUMBER
 _CONTEXT_ID = TaskStatusUpdateEvent.CONTEXT_ID_FIELD_NUMBER
 
 
+def stamp(status: TaskStatus, state: State, millis: int) -> None:
+    status.state, time = state, status.timestamp
+    time.seconds, time.nanos = divmod(millis * 1_000_000, 1_000_000_000)
+
+
 class BareStatus:
     """Tasks that enter a state in the same millisecond share one, so it must never be changed."""
 
@@ -22,8 +27,7 @@ class BareStatus:
     def __init__(self, state: State, millis: int) -> None:
         update = TaskStatusUpdateEvent()
         self.status: TaskStatus = update.status
-        self.status.state, stamp = state, self.status.timestamp
-        stamp.seconds, stamp.nanos = divmod(millis * 1_000_000, 1_000_000_000)
+        stamp(self.status, state, millis)
         self._field = update.SerializeToString()
 
     def event(self, ids: bytes) -> bytes:

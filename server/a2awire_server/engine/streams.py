@@ -40,18 +40,18 @@ class Stop(IntEnum):
 class Event:
     """A committed event. All its readers share it, and it is encoded once for each form."""
 
-    __slots__ = ("_json", "stop", "wire")
+    __slots__ = ("cached_json", "stop", "wire")
 
     def __init__(self, wire: bytes, stop: Stop) -> None:
         self.wire = wire
         self.stop = stop
-        self._json = b""
+        self.cached_json = b""
 
     @property
     def json(self) -> bytes:
-        if not self._json:
-            self._json = to_json(StreamResponse.FromString(self.wire))
-        return self._json
+        if not self.cached_json:
+            self.cached_json = to_json(StreamResponse.FromString(self.wire))
+        return self.cached_json
 
 
 def size_of(events: list[Event]) -> int:

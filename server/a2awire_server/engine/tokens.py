@@ -47,10 +47,10 @@ class Token(Event):
 
     def __init__(self, pattern: TokenPattern, text: str) -> None:
         self.pattern, self.text = pattern, text
-        self.wire, self.stop, self._json = pattern.wire(text), _NOT_FINAL, b""
+        self.wire, self.stop, self.cached_json = pattern.wire(text), _NOT_FINAL, b""
 
     @property
     def json(self) -> bytes:
-        if not self._json:
-            self._json = self.pattern.json % orjson.dumps(self.text)
-        return self._json
+        if not self.cached_json:
+            self.cached_json = self.pattern.json % orjson.dumps(self.text)
+        return self.cached_json

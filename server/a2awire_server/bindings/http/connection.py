@@ -4,7 +4,6 @@ import asyncio
 import math
 import socket
 import time
-from collections import deque
 from typing import Any, Protocol
 
 import httptools
@@ -53,7 +52,7 @@ class Connection(asyncio.Protocol):
         self._headers: list[tuple[str, str]] = []
         self._framing_bytes = 0  # of headers or trailers, which the parser would hold without end
         self._arriving: Request | None = None  # its headers have come, but not all its body
-        self._waiting: deque[Request] = deque()  # sent ahead of their turn
+        self._waiting: list[Request] = []  # sent ahead of their turn
         self._serving: Request | None = None
         self._waiter: asyncio.Future[None] | None = None
         self._hold: Hold | None = None
@@ -257,7 +256,7 @@ class Connection(asyncio.Protocol):
         if self._serving or self.caller_behind or self.transport.is_closing():
             return
         if self._waiting and not self._closing:
-            self._serving = self._waiting.popleft()
+            self._serving = self._waiting.pop(0)
             self.port.serve(self._serving)
             if self._paused:
                 self.pace()

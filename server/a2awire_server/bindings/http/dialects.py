@@ -98,7 +98,8 @@ class Rest(Dialect):
         return codec.to_json(response)
 
     def write_events(self, until: Stop, events: list[Event]) -> list[bytes]:
-        return [event.json for event in events]
+        # With many readers, most find it encoded, and are spared the property's call.
+        return [event.cached_json or event.json for event in events]
 
     def write_error(self, error: A2AError) -> object:
         return errors.to_http(error)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable
+from operator import attrgetter
 
 import orjson
 
@@ -16,6 +17,7 @@ from a2awire_server.settings import Settings
 
 MEDIA_TYPE = b"text/event-stream"
 _UNBUFFERED = (b"x-accel-buffering", b"no")
+_WIRE = attrgetter("wire")
 
 
 class EventWriter:
@@ -65,7 +67,7 @@ class EventWriter:
         self, call: Call, encode: Callable[[list[Event]], bytes], events: list[Event], size: int
     ) -> bytes:
         await self._memory.take_within(call, 2 * size, self._patience)
-        if is_heavy(max((event.wire for event in events), key=len)):
+        if is_heavy(max(map(_WIRE, events), key=len)):
             lines = await self._memory.convert(call.account, encode, events)
         else:
             lines = encode(events)
