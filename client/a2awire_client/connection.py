@@ -57,6 +57,7 @@ class Connection:
         # Only an a2awire server declares a window. It also keeps its tasks, sends keep-alives and
         # writes exact 1.0, so the client can leave out its allowances for other servers.
         self.is_a2awire = self._repeat_window > 0
+        self._has_identity = any(map(options.get, ("api_key", "bearer", "oauth", "cert")))
         self.has_answered = False
         self._is_version_certain = self.is_a2awire
 
@@ -117,12 +118,8 @@ class Connection:
             return call.method.name != "CreateTaskPushNotificationConfig" or bool(call.request.id)
         # Half of the window leaves time for the pause before the repeat, and for its way there.
         is_in_time = monotonic() - call.started < self._repeat_window / 2
-        options = self.options
-        has_identity = any(
-            (options["api_key"], options["bearer"], options["oauth"], options["cert"])
-        )
-        is_recognized = has_identity or len(call.request.message.message_id) >= _SHORTEST_SAFE_ID
-        return is_in_time and is_recognized and options["retries"] > 0
+        is_known = self._has_identity or len(call.request.message.message_id) >= _SHORTEST_SAFE_ID
+        return is_in_time and is_known and self.options["retries"] > 0
 
     async def _call_with_retries(self, call: Call, retry: bool) -> Any:
         backoff = Backoff(self.options["backoff"], self.options["retries"] if retry else 0)

@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import AsyncGenerator, Sequence
 from contextlib import aclosing, suppress
+from functools import cached_property
 from itertools import takewhile
 
 from a2awire_client.connection import Connection
@@ -50,13 +51,17 @@ class Follower:
     ) -> None:
         self._connection, self._task_id, self._options = connection, task_id, options
         self._until = until
-        self._transcript = Transcript(keeps_notes=not connection.is_a2awire)
         self._activated: Sequence[str] = ()
         # Whether to keep reading a stream that the agent leaves open at auth-required.
         self._through_auth = False
         self._streams = connection.card.capabilities.streaming
         # The question that a follow-up answers. Some agents show it once more before they go on.
         self._answered: TaskStatus | None = None
+
+    @cached_property
+    def _transcript(self) -> Transcript:
+        """Made on first use, since a send that is answered at once needs none."""
+        return Transcript(keeps_notes=not self._connection.is_a2awire)
 
     async def within(self, seconds: float | None, updates: Updates) -> Updates:
         """`updates` under one deadline, which never fires inside the caller's own code."""

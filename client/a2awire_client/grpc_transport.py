@@ -43,6 +43,7 @@ class GrpcTransport:
             ("grpc.enable_retries", 0),
             # By itself, gRPC reads the proxy variables only in lower case.
             ("grpc.http_proxy", proxy) if proxy else ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_channelz", 0),  # counts for each call, which nothing here reads
             ("grpc.primary_user_agent", "a2awire"),
         ]
         target = f"dns:///{self._address}"

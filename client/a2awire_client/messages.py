@@ -20,6 +20,8 @@ from a2awire_protocol import (
     values,
 )
 
+_USER = Role.ROLE_USER  # looked up once, since protobuf makes that slow
+
 
 class CallOptions(TypedDict, total=False):
     """The keywords that every call takes."""
@@ -80,7 +82,7 @@ def send_request(content: Sequence[Content], options: MessageOptions) -> SendMes
         raise InvalidArgument.at("message.parts", "is required")
     request = SendMessageRequest()
     message = request.message
-    message.role = Role.ROLE_USER
+    message.role = _USER
     message.message_id = options.get("message_id") or str(uuid.uuid4())
     for item in content:
         parts.fill_part(message.parts.add(), item)
