@@ -33,6 +33,15 @@ async def test_the_oldest_finished_tasks_make_room(store):
     assert (await log_of(store, "c"), await store.find_send(b"c")) == (None, None)
 
 
+async def test_the_feed_keeps_its_newest_entries_and_says_how_many_are_gone(store):
+    await put(store, *(new(f"t{number}") for number in range(1, 61)))
+    moves, dropped = await store.feed(0, 100)
+    assert 0 < dropped < 50
+    assert [move[:2] for move in moves] == [(n, f"t{n}") for n in range(dropped + 1, 61)]
+    assert (await store.feed(50, 2)).moves == moves[-10:-8]
+    assert (await store.feed(60, 2)).moves == (await store.feed(10**30, 2)).moves == []
+
+
 async def test_open_tasks_are_never_dropped_and_can_always_end(store):
     await put(store, *(new(name) for name in "abcde"), new("small", state=COMPLETED))
     await put(store, *(change(name, 1, FIFTH) for name in "abcde"))
