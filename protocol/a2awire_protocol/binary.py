@@ -11,7 +11,7 @@ from google.protobuf.message_factory import GetMessageClass
 from a2awire_protocol import fields, values
 from a2awire_protocol.fields import Field, MessageType
 from a2awire_protocol.levels import levels, top_level
-from a2awire_protocol.skimming import FEW_FIELDS, has_few_fields
+from a2awire_protocol.skimming import FEW_FIELDS, skim
 from a2awire_protocol.validation import checker
 from a2awire_protocol.values import Fault
 
@@ -37,7 +37,7 @@ def parse_binary(kind: type[M], data: bytes, max_values: int | None = None) -> M
 
 
 def _limit_values(root: MessageType, data: bytes, limit: int) -> None:
-    if limit >= FEW_FIELDS and has_few_fields(root, data):
+    if limit >= FEW_FIELDS and skim(root, data):
         return  # the count below would copy a long text at each level
     count = 0
     for field, items in chain.from_iterable(islice(levels(root, data), _PROTOBUF_DEPTH)):

@@ -1,55 +1,55 @@
-"""Tells whether a serialized message is large only because of a long text or a file.
+"""Lists the fields of a serialized message that is large only because of a long text or a file.
 
 It steps over each field's content, so it copies nothing and takes the same time at any size.
 """
 
-from a2awire_protocol.fields import MessageType
+from a2awire_protocol.fields import Field, MessageType
 
 FEW_FIELDS = 64
 # Protobuf's wire types.
 _VARINT, _DELIMITED, _FIXED_BYTES = 0, 2, {1: 8, 5: 4}
 
 
-def has_few_fields(root: MessageType, data: bytes) -> bool:
-    """Whether it has at most FEW_FIELDS, at all its levels together.
+def skim(root: MessageType, data: bytes) -> list[tuple[Field, memoryview]] | None:
+    """Its fields at all levels, each with its content, if there are at most FEW_FIELDS.
 
-    False too for anything unknown or malformed, which is left to protobuf's own parser.
+    None too for anything unknown or malformed, which is left to protobuf's own parser.
     """
-    count, unread = 0, [(root, memoryview(data))]
+    found: list[tuple[Field, memoryview]] = []
+    unread = [(root, memoryview(data))]
     try:
         while unread:
-            message_type, rest = unread.pop()
-            while rest:
-                if (count := count + 1) > FEW_FIELDS:
-                    return False
-                number, content, rest = _first_field(rest)
-                if inner := message_type.fields_by_number[number].message_type:
-                    unread.append((inner, content))
-    except (KeyError, ValueError):
-        return False
-    return True
+            (message_type, message), end = unread.pop(), 0
+            while end < len(message):
+                number, start, end = _field_at(message, end)
+                if end > len(message) or len(found) == FEW_FIELDS:
+                    return None
+                field, content = message_type.fields_by_number[number], message[start:end]
+                found.append((field, content))
+                if field.message_type:
+                    unread.append((field.message_type, content))
+    except (LookupError, ValueError):
+        return None
+    return found
 
 
-def _first_field(data: memoryview) -> tuple[int, memoryview, memoryview]:
-    """Its number, its content, and what follows it."""
-    tag, data = _varint(data)
-    number, wire_type = divmod(tag, 8)
+def _field_at(data: memoryview, at: int) -> tuple[int, int, int]:
+    """Its number, and where its content starts and ends."""
+    tag, start = _varint_at(data, at)
+    number, wire_type = tag >> 3, tag & 7
     if wire_type == _VARINT:
-        size, data = 0, _varint(data)[1]
-    elif wire_type == _DELIMITED:
-        size, data = _varint(data)
-    else:
-        size = _FIXED_BYTES[wire_type]
-    if size > len(data):
-        raise ValueError("the field is cut short")
-    return number, data[:size], data[size:]
+        return number, start, _varint_at(data, start)[1]
+    if wire_type == _DELIMITED:
+        size, start = _varint_at(data, start)
+        return number, start, start + size
+    return number, start, start + _FIXED_BYTES[wire_type]
 
 
-def _varint(data: memoryview) -> tuple[int, memoryview]:
-    """The number at the start, and what follows it."""
-    number = 0
-    for place, byte in enumerate(data[:10]):
-        number |= (byte & 0x7F) << 7 * place
-        if byte < 0x80:
-            return number, data[place + 1 :]
-    raise ValueError("the number has no end")
+def _varint_at(data: memoryview, at: int) -> tuple[int, int]:
+    """The number, and where it ends."""
+    number = shift = 0
+    while (byte := data[at]) >= 0x80:
+        number, shift, at = number | (byte & 0x7F) << shift, shift + 7, at + 1
+        if shift > 63:
+            raise ValueError("the number has no end")
+    return number | byte << shift, at + 1

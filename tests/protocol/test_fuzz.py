@@ -23,7 +23,7 @@ from a2awire_protocol import (
 )
 from a2awire_protocol.binary import parse_binary
 from a2awire_protocol.routes import METHODS, Router, bind_request, http_request
-from a2awire_protocol.skimming import FEW_FIELDS, has_few_fields
+from a2awire_protocol.skimming import FEW_FIELDS, skim
 from a2awire_protocol.validation import validate
 from a2awire_server import Server
 from a2awire_server.bindings.http.app import RESERVED_NAMES
@@ -80,7 +80,8 @@ def fields_in(message):
 def test_skimming_counts_the_fields_that_parsing_finds(method, data):
     kind = method.request.DESCRIPTOR
     request = data.draw(messages(kind))
-    assert has_few_fields(kind, request.SerializeToString()) == (fields_in(request) <= FEW_FIELDS)
+    found, count = skim(kind, request.SerializeToString()), fields_in(request)
+    assert found is None if count > FEW_FIELDS else len(found) == count
 
 
 @pytest.mark.parametrize("values", [FEW_FIELDS // 2, FEW_FIELDS, 10 * FEW_FIELDS])
@@ -96,7 +97,7 @@ def test_a_long_text_hides_no_values_from_the_limit(values):
 def test_damaged_protobuf(method, data):
     sound = data.draw(messages(method.request.DESCRIPTOR))
     wire = data.draw(spliced(sound.SerializeToString(deterministic=True)))
-    has_few_fields(method.request.DESCRIPTOR, wire)  # which must not raise
+    skim(method.request.DESCRIPTOR, wire)  # which must not raise
     try:
         request = parse_binary(method.request, wire, data.draw(st.sampled_from([None, 8])))
     except TooLarge:

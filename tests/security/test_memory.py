@@ -8,7 +8,7 @@ import platform
 import grpc
 import pytest
 
-from a2awire_protocol import Message, from_dict
+from a2awire_protocol import Message, from_dict, to_json
 from a2awire_protocol.routes import METHODS
 from a2awire_server import InputRequired, agent
 from a2awire_server.engine.sends import Send
@@ -73,9 +73,16 @@ def test_a_weight_is_no_less_than_the_memory_that_parsing_takes(content):
     assert 0.9 * taken <= weigh(parsed, wire) <= 5 * taken
 
 
-def test_a_weight_covers_json_escapes():
-    escaped = Message(parts=[{"text": "\x01" * 20_000}])
-    assert weigh(escaped, escaped.SerializeToString()) >= 120_000
+@pytest.mark.parametrize("parts", [1, 100])
+@pytest.mark.parametrize("text", ["plain", "\x01", 'é"\n😀\\', "日本語"])
+def test_text_weighs_what_it_takes_as_json(text, parts):
+    said = Message(parts=[{"text": text * (200_000 // parts)}] * parts)
+    assert 0.99 < weigh(said, said.SerializeToString()) / len(to_json(said)) < 1.02
+
+
+def test_a_file_weighs_its_length():
+    said = Message(parts=[{"raw": bytes(200_000)}])
+    assert 200_000 < weigh(said, said.SerializeToString()) < 201_000
 
 
 async def test_data_counts_as_it_is_parsed_and_leaves_room_to_cancel(start):

@@ -9,7 +9,7 @@ from google.protobuf.message import Message as ProtoMessage
 
 from a2awire_protocol import fields
 from a2awire_protocol.fields import MessageType
-from a2awire_protocol.skimming import has_few_fields
+from a2awire_protocol.skimming import skim
 
 # Anything this light is covered by what is counted for each call and each task.
 LIGHT = 8 << 10
@@ -27,7 +27,7 @@ _DATA = (fields.STRUCT, fields.VALUE)
 _CONTROLS = bytes(set(range(32)) - set(b"\b\t\n\f\r"))
 _SHORT_BYTES = 16 << 10
 _LONGEST_PLAIN_BYTES = 2 << 20  # protobuf reads so much text, or so large a file, in a moment
-_SLICE_CHARACTERS = 64 << 10
+_SLICE_BYTES = 64 << 10
 
 
 def weigh(message: ProtoMessage, wire: bytes) -> int:
@@ -37,6 +37,9 @@ def weigh(message: ProtoMessage, wire: bytes) -> int:
         tags = size - len(wire.translate(None, _ITEM_TAGS))
         if tags < _FEW_TAGS:
             return size + tags * (_ITEM_BYTES // 2)
+    if few := skim(message.DESCRIPTOR, wire):  # which spares a long text its copy
+        texts = (content for field, content in few if field.type == field.TYPE_STRING)
+        return size + len(few) * _ITEM_BYTES + sum(map(_escapes_in_text, texts))
     return size + _beyond_wire(message)
 
 
@@ -47,7 +50,7 @@ def most_weight(size: int) -> int:
 
 def is_heavy(request: bytes, wire_type: MessageType | None = None) -> bool:
     """Judges JSON or protobuf, before it is parsed. Give a `wire_type` if no JSON is to be made."""
-    if wire_type and len(request) <= _LONGEST_PLAIN_BYTES and has_few_fields(wire_type, request):
+    if wire_type and len(request) <= _LONGEST_PLAIN_BYTES and skim(wire_type, request):
         return False
     if len(request) > HEAVY:
         return True
@@ -64,17 +67,19 @@ def _beyond_wire(message: ProtoMessage) -> int:
         items = value if fields.is_repeated(field) else [value]
         weight += len(items) * _ITEM_BYTES if items is value else 0
         if field.type == field.TYPE_STRING:
-            weight += _escapes_in_text("".join(items))
+            weight += _escapes_in_text("".join(items).encode())
         elif field.message_type and not fields.is_map(field):
             weight += sum(map(_beyond_wire, items))
     return weight
 
 
-def _escapes_in_text(text: str) -> int:
+def _escapes_in_text(text: bytes | memoryview) -> int:
     """What JSON adds. Writing it, a slice at a time, is several times faster than a count."""
-    slices = (text[at : at + _SLICE_CHARACTERS] for at in range(0, len(text), _SLICE_CHARACTERS))
-    size = len(text) if text.isascii() else len(text.encode())
-    return sum(len(orjson.dumps(each)) - 2 for each in slices) - size
+    added = 0
+    for at in range(0, len(text), _SLICE_BYTES):
+        piece = str(text[at : at + _SLICE_BYTES], "ascii", "ignore")  # nothing else is escaped
+        added += len(orjson.dumps(piece)) - len('""') - len(piece)
+    return added
 
 
 def _escapes(text: bytes) -> int:
