@@ -116,12 +116,7 @@ async def _memory(lab, checkout, store):
 
 
 async def _of_streams(lab, checkout, measure, binding, scale):
-    async with (
-        lab.serve("ours", lab.new_store("memory"), checkout, **streams.ROOM) as server,
-        caller(server, "gRPC") as sender,
-        caller(server, binding) as reader,
-    ):
-        return await measure(server, sender, reader) * scale
+    return await streams.on_fresh_server(lab, measure, binding, "memory", checkout) * scale
 
 
 async def _replica_delay(lab, checkout):

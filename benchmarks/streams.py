@@ -18,18 +18,8 @@ async def idle_streams(lab, options):
     rows = []
     for store in lab.stores:
         for binding in ("gRPC", "HTTP+JSON"):
-            async with (
-                lab.serve("ours", lab.new_store(store)) as server,
-                caller(server, "gRPC") as sender,
-                caller(server, binding) as reader,
-            ):
-                shared = await fan_out(server, sender, reader)
-            async with (
-                lab.serve("ours", lab.new_store(store), **ROOM) as server,
-                caller(server, "gRPC") as sender,
-                caller(server, binding) as reader,
-            ):
-                each = await hold_idle(server, sender, reader)
+            shared = await on_fresh_server(lab, fan_out, binding, store)
+            each = await on_fresh_server(lab, hold_idle, binding, store)
             rows.append([f"{binding}, {store}", number(each / 1000), micros(shared)])
     header = [
         "Streams",
@@ -37,6 +27,15 @@ async def idle_streams(lab, options):
         f"µs a chunk for each of {READERS:,} readers",
     ]
     report.table("Server memory and CPU for many streams", header, rows)
+
+
+async def on_fresh_server(lab, measure, binding, store, checkout=None):
+    async with (
+        lab.serve("ours", lab.new_store(store), checkout, **ROOM) as server,
+        caller(server, "gRPC") as sender,
+        caller(server, binding) as reader,
+    ):
+        return await measure(server, sender, reader)
 
 
 async def hold_idle(server, sender, reader):

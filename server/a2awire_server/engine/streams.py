@@ -58,6 +58,10 @@ def size_of(events: list[Event]) -> int:
     return sum(map(len, map(_WIRE, events)))
 
 
+def largest_of(events: list[Event]) -> bytes:
+    return max((event.wire for event in events), key=len)
+
+
 class Stream:
     """Must be closed by whoever reads it."""
 

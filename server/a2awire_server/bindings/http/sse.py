@@ -2,13 +2,12 @@
 
 import asyncio
 from collections.abc import Callable
-from operator import attrgetter
 
 import orjson
 
 from a2awire_server.bindings.http.dialects import Dialect
 from a2awire_server.bindings.http.exchange import Exchange
-from a2awire_server.engine.streams import Event, Stream, size_of
+from a2awire_server.engine.streams import Event, Stream, largest_of, size_of
 from a2awire_server.limits.memory import Memory
 from a2awire_server.limits.weights import LIGHT, is_heavy
 from a2awire_server.security.call import Call
@@ -17,7 +16,6 @@ from a2awire_server.settings import Settings
 
 MEDIA_TYPE = b"text/event-stream"
 _UNBUFFERED = (b"x-accel-buffering", b"no")
-_WIRE = attrgetter("wire")
 
 
 class EventWriter:
@@ -67,7 +65,7 @@ class EventWriter:
         self, call: Call, encode: Callable[[list[Event]], bytes], events: list[Event], size: int
     ) -> bytes:
         await self._memory.take_within(call, 2 * size, self._patience)
-        if is_heavy(max(map(_WIRE, events), key=len)):
+        if is_heavy(largest_of(events)):
             lines = await self._memory.convert(call.account, encode, events)
         else:
             lines = encode(events)
