@@ -8,6 +8,7 @@ from typing import Any, Unpack
 
 from a2awire_client import ConnectOptions, Remote
 from a2awire_client.options import with_defaults
+from a2awire_protocol.lifecycle import PAUSED
 from a2awire_server.authoring.agent import Agent
 from a2awire_server.engine.attempt import Staged
 from a2awire_server.engine.engine import Engine
@@ -59,7 +60,8 @@ def _note_deadlines(engine: Engine) -> list[float]:
 
     def on_stored(change: Staged) -> None:
         times = [record.get("deadline") for record in change.parsed if isinstance(record, dict)]
-        if change.checkpoint is not None and change.delay:
+        # A function that is put away at a question ends its change with a private record.
+        if change.delay and change.state in PAUSED and not isinstance(change.parsed[-1], dict):
             times.append(engine.parts.now() + change.delay)
         for deadline in filter(None, times):
             heapq.heappush(deadlines, deadline)

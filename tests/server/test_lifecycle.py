@@ -27,6 +27,23 @@ def spoken(task):
     return [said["parts"][0]["text"] for said in task.get("history", [])]
 
 
+@pytest.mark.parametrize("script", ["nothing keep clear nothing", "nothing emit nothing emit"])
+async def test_each_turn_finds_what_the_last_one_left_however_little(start, script):
+    async def forgetful(turn):
+        found = list(turn.state)
+        if turn.text == "emit":
+            await turn.artifact("one more")
+        turn.state = {"keep": {"kept": 1}, "clear": {}}.get(turn.text, turn.state)
+        raise InputRequired(f"found {found}")
+
+    wire, task, before = await start(agent(forgetful)), {}, None
+    for word in script.split():
+        task = await wire.send(word, taskId=task.get("id", ""))
+        assert words_of(task) == f"found {['kept'] if before == 'keep' else []}"
+        before = word
+    assert len(task.get("artifacts", [])) == script.count("emit")
+
+
 async def test_a_conversation_keeps_its_state_context_and_history(start):
     wire = await start(order)
     task = await wire.send("a", contextId="mine")

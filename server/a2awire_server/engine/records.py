@@ -9,12 +9,11 @@ import hashlib
 import uuid
 from collections.abc import Iterable
 from functools import lru_cache
-from itertools import groupby
 from typing import Any, TypeVar
 
 import orjson
 from google.protobuf.message import Message as ProtoMessage
-from google.protobuf.wrappers_pb2 import BytesValue, UInt64Value
+from google.protobuf.wrappers_pb2 import BytesValue
 
 from a2awire_protocol import StreamResponse
 from a2awire_server.stores.model import PRIVATE_TAG
@@ -34,8 +33,11 @@ def encode(record: Record) -> bytes:
 @lru_cache(maxsize=1024)
 def field_head(number: int, length: int) -> bytes:
     """What protobuf writes before a field's content of this length. `number` is at most 15."""
-    varint = UInt64Value(value=length).SerializeToString()[1:] or b"\0"
-    return bytes([number << 3 | 2]) + varint
+    head = [number << 3 | 2]
+    while length >= 0x80:
+        head.append(length & 0x7F | 0x80)
+        length >>= 7
+    return bytes([*head, length])
 
 
 def decode(stored: bytes) -> Record | StreamResponse:
@@ -60,8 +62,13 @@ def unpack(packed: str, kind: type[M]) -> M:
 
 def to_ranges(numbers: Iterable[int]) -> list[list[int]]:
     """Record numbers as [first, last] pairs, since a streamed answer has thousands in a row."""
-    runs = groupby(enumerate(numbers), lambda pair: pair[1] - pair[0])
-    return [[run[0][1], run[-1][1]] for run in (list(pairs) for _, pairs in runs)]
+    ranges: list[list[int]] = []
+    for number in numbers:
+        if ranges and ranges[-1][1] + 1 == number:
+            ranges[-1][1] = number
+        else:
+            ranges.append([number, number])
+    return ranges
 
 
 def from_ranges(ranges: Iterable[list[int]]) -> list[int]:

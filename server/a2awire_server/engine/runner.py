@@ -39,7 +39,11 @@ from a2awire_server.engine.parts import Parts
 from a2awire_server.engine.records import Record
 from a2awire_server.engine.results import emit_result
 from a2awire_server.engine.run import Run
-from a2awire_server.engine.saving import count_from_checkpoint, dump_checkpoint
+from a2awire_server.engine.saving import (
+    count_from_checkpoint,
+    dump_checkpoint,
+    has_anything_to_keep,
+)
 from a2awire_server.limits.weights import weigh
 from a2awire_server.runtime.logs import current_task_id
 from a2awire_server.security.call import Call
@@ -144,7 +148,7 @@ class Runner:
         attempt.enter(RUNNING)
         work = (self._call_observed if self.observe else self._call)(attempt, run)
         # Not through the loop's task factory, which might start it before this has returned.
-        run.work = asyncio.Task(work, loop=self._loop, context=run.context)
+        run.work = asyncio.Task(work, loop=self._loop, name=attempt.live.id, context=run.context)
 
     def _on_mail(self, attempt: Attempt) -> None:
         run = self.runs.get(attempt)
@@ -225,7 +229,8 @@ class Runner:
         if words:
             run.check_room(words.ByteSize())
         if state in PAUSED:
-            attempt.change().checkpoint = dump_checkpoint(run, attempt)
+            if has_anything_to_keep(run, attempt):
+                attempt.change().checkpoint = dump_checkpoint(run, attempt)
             attempt.set_status(state, words)
             if state == AUTH_REQUIRED and attempt.has_ledger and attempt.ledger.resume_kept:
                 attempt.close(RunState.URGENT)

@@ -26,6 +26,12 @@ async def save(calls: Calls) -> None:
         calls.leave()
 
 
+def has_anything_to_keep(run: "Run", attempt: Attempt) -> bool:
+    """At a pause: whether the next turn would find anything else with a checkpoint than without."""
+    may_have_saved = attempt.has_ledger or attempt.live.checkpoint is not None
+    return may_have_saved or run.checkpoint.state != {} or run.output.artifacts > 0
+
+
 def dump_checkpoint(run: "Run", attempt: Attempt) -> bytes:
     """The state as it is now, accounting for all that the function has emitted."""
     saved, output = run.checkpoint, run.output
@@ -35,7 +41,7 @@ def dump_checkpoint(run: "Run", attempt: Attempt) -> bytes:
     if run.has_calls:
         ahead.update(*(step.output for step in run.calls.steps))
         saved.asked, saved.polls = run.questions.counts(), run.calls.polls
-    saved.checkpoint, saved.ahead = attempt.seq, to_ranges(sorted(ahead)) if ahead else []
+    saved.checkpoint, saved.ahead = attempt.seq, to_ranges(sorted(ahead))
     saved.artifacts, saved.output = output.artifacts, output.yields_to
     stored = saved.dump()
     run.check_room(len(stored))
