@@ -9,7 +9,6 @@ from a2awire_generated.a2a_pb2 import (
     StreamResponse,
     Task,
     TaskArtifactUpdateEvent,
-    TaskStatus,
     TaskStatusUpdateEvent,
 )
 from a2awire_protocol.joining import close_seams, is_seam, join_text
@@ -87,19 +86,23 @@ class TaskFold:
 
     def _apply_status(self, update: TaskStatusUpdateEvent) -> None:
         task, status = self._task, update.status
-        self.set_status(status)
+        task.status.CopyFrom(status)
+        self._enter(status.state)
         # History is the conversation: questions and closing words, but no ordinary progress notes.
         if status.HasField("message") and (_unmark(task) or self.state not in RUNNING):
             task.history.add().CopyFrom(task.status.message)
         if update.HasField("metadata"):
             _merge(task.metadata, update.metadata)
 
-    def set_status(self, status: TaskStatus) -> None:
-        """As an event that has only this status, with no message."""
+    def set_status(self, state: State, serialized: bytes) -> None:
+        """As an event that has only this TaskStatus, which is in `state` and has no message."""
         if self._texts:
             self._add_texts()
-        self._task.status.CopyFrom(status)
-        self.state = state = status.state
+        self._task.status.ParseFromString(serialized)
+        self._enter(state)
+
+    def _enter(self, state: State) -> None:
+        self.state = state
         if (self._unjoined_from or self._seams) and state not in RUNNING:
             self.join_chunks(wholly=state in TERMINAL)
 

@@ -33,6 +33,20 @@ async def test_state_that_a_quick_reply_cannot_store_fails_only_its_call(
     assert "turn.state must hold only JSON values" in caplog.text
 
 
+async def test_an_event_that_cannot_be_read_back_stops_only_its_task(serve, dial, store, caplog):
+    def nest_too_deeply(turn):
+        value = turn.message.parts.add().data if turn.text == "bad" else None
+        for _ in range(200 if value else 0):
+            value = value.list_value.values.add()
+
+    careless = agent(lambda turn: "done")
+    careless.quick_reply(nest_too_deeply)
+    wire = await dial(await serve(careless, store=store))
+    await refusal(wire.send("bad"))
+    assert "is damaged" in caplog.text
+    assert output_of(await wire.send("good")) == "done"
+
+
 @pytest.mark.parametrize("part", ["committer", "scheduler", "upkeep", "webhooks"])
 async def test_a_loop_that_dies_is_logged_and_no_call_hangs(dial, part, monkeypatch, caplog):
     async def die(*arguments):

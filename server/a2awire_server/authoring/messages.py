@@ -18,6 +18,8 @@ from a2awire_protocol.parts import fill_part
 from a2awire_protocol.validation import validate
 from a2awire_server.runtime.ids import new_id
 
+_AGENT = Role.ROLE_AGENT  # looked up once, since protobuf makes that slow
+
 
 def agent_message(*content: Content | Message) -> Message | None:
     """None for no content. A whole Message keeps its id and metadata."""
@@ -29,17 +31,20 @@ def agent_message(*content: Content | Message) -> Message | None:
             message.MergeFrom(item)
         else:
             fill_part(message.parts.add(), item)
-    message.role = Role.ROLE_AGENT
+    message.role = _AGENT
     message.message_id = message.message_id or new_id()
     if any(isinstance(item, Message) for item in content):
         validate(message)
     return message
 
 
-def chunk_of(content: Iterable[Content], check_room: Callable[[int], None]) -> StreamResponse:
+def chunk_of(
+    content: Iterable[Content], last: bool, check_room: Callable[[int], None]
+) -> StreamResponse:
     """An artifact event that has its parts, and as yet no ids."""
     event = StreamResponse()
-    parts = event.artifact_update.artifact.parts
+    update = event.artifact_update
+    update.last_chunk, parts = last, update.artifact.parts
     for item in content:
         if isinstance(item, Path):
             check_room(item.stat().st_size)  # before it is read

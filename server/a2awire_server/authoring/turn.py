@@ -187,9 +187,9 @@ class Turn(TurnFacts):
             raise TypeError("an artifact needs content")
         if append and not id:
             raise TypeError("append=True needs the id of the artifact to append to")
-        event = chunk_of(content, self._host.check_room)
+        event = chunk_of(content, last, self._host.check_room)
         update = event.artifact_update
-        update.append, update.last_chunk = append, last
+        update.append = append
         artifact = update.artifact
         artifact.artifact_id, artifact.name, artifact.description = id or "", name, description
         if metadata:

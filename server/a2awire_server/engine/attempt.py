@@ -25,8 +25,14 @@ from a2awire_server.engine import records
 from a2awire_server.engine.errors import CUT_OFF
 from a2awire_server.engine.ledger import Ledger
 from a2awire_server.engine.live import LiveTask, Parsed
+from a2awire_server.engine.plain_events import (
+    NEW_TASK,
+    BareStatus,
+    bare_status,
+    first_event,
+    id_fields,
+)
 from a2awire_server.engine.records import Record
-from a2awire_server.engine.statuses import bare_status, id_fields, stamp
 from a2awire_server.stores.model import Change, Outcome, RunState
 
 log = logging.getLogger("a2awire.engine")
@@ -115,7 +121,7 @@ class Attempt:
         self.sent: Staged | None = None  # given to the store, and not known to be stored
         self.has_ledger = live.has_ledger  # most tasks never need one
         self._submit = submit
-        self._ids = b""  # as its status events have them
+        self._ids = b""  # as its plain events have them
         self._ledger: Ledger | None = None
         self._first_message = 0  # its number, if it was added while there was no ledger
 
@@ -171,12 +177,8 @@ class Attempt:
 
     def create(self, message: Message) -> None:
         self.context_id = message.context_id
-        event = StreamResponse()
-        task = event.task
-        task.id, task.context_id = self.live.id, self.context_id
-        task.history.add().CopyFrom(message)  # `append` would serialize it and parse it
-        stamp(task.status, SUBMITTED, self._move_to(SUBMITTED))
-        self.add(event.SerializeToString(), event)
+        self._ids = id_fields(self.live.id, self.context_id)
+        self.add(first_event(self._ids, self._move_to(SUBMITTED), message), NEW_TASK)
 
     def add_message(self, message: Message) -> None:
         event = StreamResponse(message=message)
@@ -193,30 +195,31 @@ class Attempt:
         if state not in TRANSITIONS[self.state]:
             raise RuntimeError(f"a {state_name(self.state)} task cannot be {state_name(state)}")
         if message is None and not metadata:
-            bare = bare_status(state, self._move_to(state))
+            bare = self._move_to(state)
             self._ids = self._ids or id_fields(self.live.id, self.context_id)
             self.add(bare.event(self._ids), bare)
             return
         event = StreamResponse()
         update = event.status_update
+        status = update.status
         update.task_id, update.context_id = self.live.id, self.context_id
         if message is not None:
-            said = update.status.message
+            said = status.message
             said.CopyFrom(message)
             said.task_id, said.context_id = self.live.id, self.context_id
         if metadata:
             update.metadata.CopyFrom(metadata)
-        stamp(update.status, state, self._move_to(state))
+        status.MergeFromString(self._move_to(state).wire)
         self.add(event.SerializeToString(), event)
 
-    def _move_to(self, state: State) -> int:
-        """Gives the time, in whole milliseconds as JSON has it, so that all bindings agree."""
+    def _move_to(self, state: State) -> BareStatus:
+        """Its time is in whole milliseconds, as JSON has it, so that all bindings agree."""
         change = self.staged or self.change()
         change.updated = micros = time.time_ns() // 1000
         if state != self.state:
             change.moves += ((state, micros),)
         self.state = change.state = state
-        return micros // 1000
+        return bare_status(state, micros // 1000)
 
     def withdraw_question(self) -> None:
         if self.has_ledger and self.ledger.question:

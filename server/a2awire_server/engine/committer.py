@@ -190,7 +190,7 @@ class Committer:
             if not self._dirty and not self._stale:
                 self._wakeup = loop.create_future()
                 await self._wakeup
-            if self.is_worth_gathering():
+            if 0 < len(self._dirty) < self.store.small_batch and self.is_worth_gathering():
                 await Gathering(self._dirty, self.store.worthwhile_batch).done
             committed = not self._dirty or await self._commit()
             if self._loop is not this:  # that commit was slow, and another loop has gone on
@@ -287,10 +287,15 @@ class Committer:
 
     def _absorb_own(self, attempt: Attempt, change: Staged) -> None:
         live = attempt.live
+        try:
+            live.absorb(change.records, change.parsed, change.size, change.weight)
+        except Exception as error:
+            _set_aside(live, error)
+            self.end(attempt, Outcome.UNKNOWN)
+            return
         attempt.sent, attempt.owns, live.agent = None, True, change.agent
         if change.checkpoint is not None:
             live.checkpoint = change.checkpoint
-        live.absorb(change.records, change.parsed, change.size, change.weight)
         if change.opens and self.store.shared:
             self.cache.followed[live.id] = live
         if change.waiters:
@@ -346,8 +351,7 @@ class Committer:
         try:
             await take_in(live, tail)
         except Exception as error:
-            live.damaged = True
-            live.abandon_readers(report_damage(live.id, error))
+            _set_aside(live, error)
         if self.store.shared and live.state not in TERMINAL:
             self.cache.followed[live.id] = live
         if attempt is None or attempt.forced:
@@ -386,6 +390,11 @@ class Committer:
         # New work goes first: its callers are waiting to hear whether it was taken.
         for attempt in [attempt for attempt in self._dirty if not attempt.owns][::-1]:
             self._dirty.move_to_end(attempt, last=False)
+
+
+def _set_aside(live: LiveTask, error: Exception) -> None:
+    live.damaged = True
+    live.abandon_readers(report_damage(live.id, error))
 
 
 def _resolve(waiters: list[asyncio.Future[bool]], synced: bool) -> None:

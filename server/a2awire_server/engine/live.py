@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from a2awire_protocol import A2AError, Message, SendMessageResponse, StreamResponse, TaskFold
-from a2awire_protocol.lifecycle import PAUSED, RUNNING, State
+from a2awire_protocol.lifecycle import PAUSED, RUNNING, SUBMITTED, State
 from a2awire_server.engine.ledger import Ledger
+from a2awire_server.engine.plain_events import NEW_TASK, BareStatus, NewTask
 from a2awire_server.engine.reading import RECORDS_PER_JOIN, SMALL_RECORD_BYTES, spread_of
 from a2awire_server.engine.records import Record
-from a2awire_server.engine.statuses import BareStatus
 from a2awire_server.engine.streams import Event, Stop, Stream
 from a2awire_server.engine.tokens import Token
 from a2awire_server.limits.memory import Hold, Memory
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 NOT_STORED = State(0)
 _FEW_TOKENS = 4  # together they are still light
-Parsed = StreamResponse | BareStatus | Token | Record  # a record as the engine reads it
+Parsed = StreamResponse | NewTask | BareStatus | Token | Record  # a record as the engine reads it
 
 
 class LiveTask:
@@ -126,7 +126,12 @@ class LiveTask:
                 fold.append_text(record.pattern.artifact_id, record.text)
                 tokens.append(record)
             elif type(record) is BareStatus:
-                fold.set_status(record.status)
+                # A short turn is stored in one piece, and no one sees it between its statuses.
+                if record is parsed[-1] or type(parsed[-1]) is not BareStatus:
+                    fold.set_status(record.state, record.wire)
+            elif record is NEW_TASK:
+                self.answer.MergeFromString(records[place])
+                fold.state = SUBMITTED
             elif type(record) is dict:
                 self._unfolded.append((record, self.seq + place + 1))
                 self.has_ledger, took_item = True, took_item or "item" in record

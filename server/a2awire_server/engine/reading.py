@@ -7,6 +7,7 @@ from typing import Any
 
 from a2awire_protocol import StreamResponse, Task, TaskFold
 from a2awire_server.engine.errors import Damaged, not_found
+from a2awire_server.engine.plain_events import NEW_TASK
 from a2awire_server.engine.records import decode
 from a2awire_server.limits.weights import LIGHT, weigh
 from a2awire_server.settings import MIB
@@ -56,7 +57,8 @@ def _slices_of(records: list[bytes]) -> Iterator[list[bytes]]:
 def spread_of(stored: bytes, parsed: object) -> int:
     """What a record weighs beyond its length. An agent's small ones are not worth weighing."""
     if len(stored) > SMALL_RECORD_BYTES or stored[0] == MESSAGE_TAG:
-        return weigh(parsed, stored) - len(stored) if isinstance(parsed, StreamResponse) else 0
+        event = StreamResponse.FromString(stored) if parsed is NEW_TASK else parsed
+        return weigh(event, stored) - len(stored) if isinstance(event, StreamResponse) else 0
     return 0
 
 

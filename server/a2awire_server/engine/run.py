@@ -249,10 +249,7 @@ class Run:
         content = value if isinstance(value, tuple) else (value,)
         if value is None or not content:
             return None
-        event = chunk_of(content, self.check_room)
-        if last:
-            event.artifact_update.last_chunk = True
-        return self.output.chunk(event, None, yielded=True)
+        return self.output.chunk(chunk_of(content, last, self.check_room), None, yielded=True)
 
     async def progress(self, message: Message | None, metadata: Struct | None) -> None:
         if (self.over or self.attempt is None) and not await self._may_report():

@@ -57,7 +57,8 @@ class Store(ABC):
 
     durable = True
     shared = False  # whether other processes write to it
-    worthwhile_batch = 32  # changes, beyond which a commit gains little by waiting for more
+    # A commit of fewer changes than the first waits for more, until it has the second.
+    small_batch = worthwhile_batch = 32
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings

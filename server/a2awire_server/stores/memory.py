@@ -48,6 +48,7 @@ class MemoryStore(Store):
     """Makes room by dropping its oldest finished tasks."""
 
     durable = False
+    small_batch = 8  # a commit costs nothing here; only doing tasks side by side saves time
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
@@ -116,8 +117,7 @@ class MemoryStore(Store):
             self._remember(change.send_key, task)
         if change.state is not None:
             self._listings.move(task, change.state, (change.updated, change.task_id))
-            if change.moves:
-                self._feed.add(change.task_id, change.moves)
+            self._feed.add(change.task_id, change.moves)
             if change.state in TERMINAL:
                 self._finished.append(task)
                 self._used_by_finished += task.cost
@@ -280,8 +280,9 @@ class MemoryStore(Store):
         self._sends[key] = time.monotonic() + self.settings.dedupe_window, entry
         self._claimed_sends.pop(key, None)
         if entry.send_keys is None:
-            entry.send_keys = []
-        entry.send_keys.append(key)
+            entry.send_keys = [key]
+        else:
+            entry.send_keys.append(key)
 
     def _find_send(self, key: bytes) -> Entry | None:
         found = self._sends.get(key)

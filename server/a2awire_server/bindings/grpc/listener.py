@@ -131,9 +131,10 @@ class GrpcListener:
     def _handler(self, method: Method) -> Any:
         admission, max_values = self._gate.admission, self._settings.max_values
         parse = partial(parse_binary, method.request, max_values=max_values)
+        loop = asyncio.get_running_loop()
 
         async def handle(requests: object, context: Context) -> bytes | None:
-            call, task = self._call(method, context), asyncio.current_task()
+            call, task = self._call(method, context), asyncio.current_task(loop)
             assert task
             # gRPC's task goes on after this handler, until the answer has been read.
             task.add_done_callback(partial(admission.leave, call))
@@ -181,7 +182,8 @@ class GrpcListener:
         headers = dict(metadata := context.invocation_metadata())
         if len(headers) < len(metadata) or bytes in map(type, headers.values()):
             headers = joined_headers([pair for pair in metadata if isinstance(pair[1], str)])
-        call = Call(names.GRPC, headers, base_url=self.base_url, method=method.name)
+        call = Call(names.GRPC, headers)
+        call.base_url, call.method = self.base_url, method.name
         if self._gate.needs_peer:
             # From such as "ipv6:%5B::1%5D:443", spelt as the HTTP side spells it.
             call.peer = unquote(context.peer()).rpartition(":")[0].partition(":")[2].strip("[]")

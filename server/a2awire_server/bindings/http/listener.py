@@ -82,7 +82,8 @@ class HttpListener:
             request.crowded, request.keep_alive = True, False
             full = len(self._handlers) >= self._max_calls + self._spare_calls
         handling = self._handle(request, full)
-        self._handlers[request] = asyncio.Task(handling, loop=self._loop, context=context)
+        handler = asyncio.Task(handling, loop=self._loop, name="HTTP request", context=context)
+        self._handlers[request] = handler
 
     async def _handle(self, request: Request, full: bool) -> None:
         try:
