@@ -156,21 +156,15 @@ class Engine:
         history_length: int | None = None,
     ) -> Stream:
         """Follows the task that `opening` gives."""
-        account = call.account
-
-        def count(streams: int) -> None:
-            self.open_streams += streams
-            account.streams += streams
-
-        count(1)  # from now, since many may be opening at once
+        self._count_streams(call, 1)  # from now, since many may be opening at once
         try:
             source = await opening
         except BaseException:
-            count(-1)
+            self._count_streams(call, -1)
             raise
         first, buffer = StreamResponse(), self.settings.stream_buffer
         if isinstance(source, Message):
-            count(-1)
+            self._count_streams(call, -1)
             first.message.CopyFrom(source)
             return Stream(Event(first.SerializeToString(), Stop.END), until, buffer)
         live = source
@@ -178,7 +172,7 @@ class Engine:
         stream = Stream(Event(b"", Stop.at(first.task.status)), until, buffer)
 
         def on_close(stream: Stream) -> None:
-            count(-1)
+            self._count_streams(call, -1)
             live.streams.remove(stream)
 
         live.streams.add(stream)
@@ -193,6 +187,10 @@ class Engine:
         if self._stopped:
             stream.fail(out_of_reach(live.id, SHUTTING_DOWN))
         return stream
+
+    def _count_streams(self, call: Call, more: int) -> None:
+        self.open_streams += more
+        call.account.streams += more
 
     def check_stream_room(self, call: Call) -> None:
         if self._stopped:

@@ -1,7 +1,6 @@
 """One reader's view of a task: a snapshot, then each event, at the reader's own pace."""
 
 import asyncio
-from collections import deque
 from collections.abc import Callable
 from enum import IntEnum
 from operator import attrgetter
@@ -77,7 +76,7 @@ class Stream:
         self.shortcut: Callable[[list[Event]], bool] | None = None
         self._limit = limit
         self._largest = 0  # of the batches that it has taken
-        self._queue = deque([first])
+        self._queue = [first]  # a deque would take over a kilobyte for each idle stream
         self._backlog = len(first.wire) + _EVENT_OVERHEAD
         self._ended = first.stop >= until
         self._error: A2AError | None = None
@@ -139,14 +138,14 @@ class Stream:
             if self._error:
                 raise self._error
             return None
-        taken, size = [], 0
+        count, size = 0, 0
         if self._backlog <= _BATCH_BYTES:  # as for any reader that keeps up
-            taken, size = list(queue), self._backlog
-            queue.clear()
-        while queue and size < _BATCH_BYTES:
-            event = queue.popleft()
-            taken.append(event)
-            size += len(event.wire) + _EVENT_OVERHEAD
+            count, size = len(queue), self._backlog
+        while count < len(queue) and size < _BATCH_BYTES:
+            size += len(queue[count].wire) + _EVENT_OVERHEAD
+            count += 1
+        taken = queue[:count]
+        del queue[:count]
         self._backlog -= size
         if size > self._largest:
             self._largest = size
