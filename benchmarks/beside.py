@@ -1,21 +1,28 @@
 """This checkout beside another, such as the last release: has anything become dearer?"""
 
+import asyncio
 import contextlib
 import functools
 import itertools
+import json
+import os
 import statistics
+import subprocess
 from pathlib import Path
 from typing import NamedTuple
 
 from a2awire_generated import a2a_pb2 as a2a
 from benchmarks import report, streams
 from benchmarks.calls import CHUNKS, WORK
+from benchmarks.clients import BINDINGS
 from benchmarks.growth import FEW, converse
 from benchmarks.load import CONCURRENCY, METADATA, TURNS, alternate, apply_load, caller
-from benchmarks.processes import STORES
+from benchmarks.processes import STORES, python_of
 from benchmarks.report import micros, millis, number
 
 _TURNS_IN_A_TASK = 50
+_SENDER = Path(__file__).with_name("sender.py")
+_LONGEST_LINE = 16 << 20  # of a sender's, which has the latency of each call
 
 
 class Work(NamedTuple):
@@ -97,6 +104,31 @@ async def _compare_calls(lab, options, work, checkouts):
     return [*cpu, *_cells(here.p50, there.p50, millis)]
 
 
+async def _compare_clients(lab, options, binding, checkouts):
+    """Both call this checkout's server."""
+    async with lab.serve("ours", "memory") as server, contextlib.AsyncExitStack() as stack:
+        measures = {}
+        for checkout in checkouts:
+            sender = await asyncio.create_subprocess_exec(
+                *(python_of(checkout), _SENDER, server.url, binding, str(options.seconds / TURNS)),
+                cwd=checkout,
+                env=os.environ | {"PYTHONPATH": "."},
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                limit=_LONGEST_LINE,
+            )
+            stack.push_async_callback(sender.wait)
+            stack.callback(sender.stdin.close)
+            measures[checkout] = functools.partial(_take_turn, sender)
+        here, there = (await alternate(measures, options.rounds, TURNS)).values()
+    return [*_cells(here.cpu, there.cpu, micros), *_cells(here.p50, there.p50, millis)]
+
+
+async def _take_turn(sender):
+    sender.stdin.write(b"\n")
+    return json.loads(await sender.stdout.readline())
+
+
 async def _start(lab, checkout, store):
     """As in `stored-tasks`, on a store that a first start has made."""
     location = lab.new_store(store)
@@ -155,7 +187,10 @@ async def beside(lab, options):
         label = f"{work.name}, {work.binding}, {work.store}"
         if work.store in lab.stores and options.only.lower() in label.lower():
             rows.append([label, *await _compare_calls(lab, options, work, checkouts)])
-    report.table(title, ["Work", "Server CPU, µs", "Change", "p50, ms", "Change"], rows)
+    for name, binding in BINDINGS.items():
+        if options.only.lower() in (label := f"The client's echo, {name}").lower():
+            rows.append([label, *await _compare_clients(lab, options, binding, checkouts)])
+    report.table(title, ["Work", "CPU, µs", "Change", "p50, ms", "Change"], rows)
     rows = []
     for label, times, measure, *arguments in _figures(lab):
         if options.only.lower() in label.lower():

@@ -17,6 +17,10 @@ from tests.support.postgres import Postgres, free_port
 STORES = ("memory", "SQLite", "PostgreSQL")
 
 
+def python_of(checkout):
+    return checkout / ".venv/bin/python" if checkout else sys.executable
+
+
 class Served:
     def __init__(self, process, port, grpc_port):
         self.process = process
@@ -57,7 +61,7 @@ class Lab(contextlib.ExitStack):
         with log.open("wb") as output:
             process = subprocess.Popen(
                 [
-                    checkout / ".venv/bin/python" if checkout else sys.executable,
+                    python_of(checkout),
                     "-m",
                     f"benchmarks.servers.{name}",
                     str(port),

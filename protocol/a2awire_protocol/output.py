@@ -41,7 +41,7 @@ def said_in(message: Message) -> list[Part]:
 
 def outputs_of(task: Task) -> list[list[Part]]:
     """The parts of each artifact; with none, those of a completed task's closing words."""
-    made = [parts for each in task.artifacts if (parts := without_thoughts(each.parts[:]))]
+    made = [parts for each in task.artifacts[:] if (parts := without_thoughts(each.parts[:]))]
     return made or [closing_words(task)]
 
 
