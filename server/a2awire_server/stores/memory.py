@@ -48,7 +48,8 @@ class MemoryStore(Store):
     """Makes room by dropping its oldest finished tasks."""
 
     durable = False
-    small_batch = 8  # a commit costs nothing here; only doing tasks side by side saves time
+    # A commit costs nothing here. A batch saves time only by running the same code many times over.
+    small_batch, worthwhile_batch = 4, 24
 
     def __init__(self, settings: Settings) -> None:
         super().__init__(settings)
