@@ -21,6 +21,7 @@ from benchmarks.processes import STORES, python_of
 from benchmarks.report import micros, millis, number
 
 _TURNS_IN_A_TASK = 50
+_READERS = 200  # few enough that the two versions can take short turns
 _SENDER = Path(__file__).with_name("sender.py")
 _LONGEST_LINE = 16 << 20  # of a sender's, which has the latency of each call
 
@@ -99,9 +100,20 @@ async def _compare_calls(lab, options, work, checkouts):
                 options.seconds / TURNS,
                 concurrency=work.concurrency,
             )
-        here, there = (await alternate(measures, options.rounds, TURNS)).values()
-    cpu = _cells(here.cpu / work.units, there.cpu / work.units, micros)
-    return [*cpu, *_cells(here.p50, there.p50, millis)]
+        return await _in_turns(measures, options, work.units)
+
+
+async def _compare_readers(lab, options, binding, checkouts):
+    async with contextlib.AsyncExitStack() as stack:
+        measures = {}
+        for checkout in checkouts:
+            server = await stack.enter_async_context(lab.serve("ours", "memory", checkout))
+            sender = await stack.enter_async_context(caller(server, "gRPC"))
+            reader = await stack.enter_async_context(caller(server, binding))
+            measures[checkout] = functools.partial(
+                streams.fan_out, server, sender, reader, _READERS
+            )
+        return await _in_turns(measures, options, _READERS * streams.CHUNKS)
 
 
 async def _compare_clients(lab, options, binding, checkouts):
@@ -120,13 +132,29 @@ async def _compare_clients(lab, options, binding, checkouts):
             stack.push_async_callback(sender.wait)
             stack.callback(sender.stdin.close)
             measures[checkout] = functools.partial(_take_turn, sender)
-        here, there = (await alternate(measures, options.rounds, TURNS)).values()
-    return [*_cells(here.cpu, there.cpu, micros), *_cells(here.p50, there.p50, millis)]
+        return await _in_turns(measures, options)
 
 
 async def _take_turn(sender):
     sender.stdin.write(b"\n")
     return json.loads(await sender.stdout.readline())
+
+
+async def _in_turns(measures, options, units=1):
+    here, there = (await alternate(measures, options.rounds, TURNS)).values()
+    cpu = _cells(here.cpu / units, there.cpu / units, micros)
+    return [*cpu, *_cells(here.p50, there.p50, millis)]
+
+
+def _comparisons(lab):
+    """Each is a label, a function and its subject."""
+    for work in _works():
+        if work.store in lab.stores:
+            yield f"{work.name}, {work.binding}, {work.store}", _compare_calls, work
+    for binding in ("gRPC", "HTTP+JSON"):
+        yield f"Chunk for one of {_READERS} readers, {binding}, memory", _compare_readers, binding
+    for name, binding in BINDINGS.items():
+        yield f"The client's echo, {name}", _compare_clients, binding
 
 
 async def _start(lab, checkout, store):
@@ -147,8 +175,8 @@ async def _memory(lab, checkout, store):
         return server.memory_bytes() / 1e6
 
 
-async def _of_streams(lab, checkout, measure, binding, scale):
-    return await streams.on_fresh_server(lab, measure, binding, "memory", checkout) * scale
+async def _idle_stream(lab, checkout, binding):
+    return await streams.on_fresh_server(lab, streams.hold_idle, binding, "memory", checkout) / 1e3
 
 
 async def _replica_delay(lab, checkout):
@@ -161,15 +189,7 @@ def _figures(lab):
         yield f"Start, {store}, ms", 5, _start, store
         yield f"Memory after {FEW:,} tasks, {store}, MB", 1, _memory, store
     for binding in ("gRPC", "HTTP+JSON"):
-        yield f"Idle stream, {binding}, KB", 1, _of_streams, streams.hold_idle, binding, 1e-3
-        yield (
-            f"Chunk for one of many readers, {binding}, µs",
-            7,
-            _of_streams,
-            streams.fan_out,
-            binding,
-            1e6,
-        )
+        yield f"Idle stream, {binding}, KB", 1, _idle_stream, binding
     if "PostgreSQL" in lab.stores:
         yield "From one replica to another, ms", 3, _replica_delay
 
@@ -183,13 +203,9 @@ async def beside(lab, options):
         return
     checkouts = None, Path(options.beside).resolve()
     title, rows = f"This checkout / {checkouts[1].name}", []
-    for work in _works():
-        label = f"{work.name}, {work.binding}, {work.store}"
-        if work.store in lab.stores and options.only.lower() in label.lower():
-            rows.append([label, *await _compare_calls(lab, options, work, checkouts)])
-    for name, binding in BINDINGS.items():
-        if options.only.lower() in (label := f"The client's echo, {name}").lower():
-            rows.append([label, *await _compare_clients(lab, options, binding, checkouts)])
+    for label, compare, subject in _comparisons(lab):
+        if options.only.lower() in label.lower():
+            rows.append([label, *await compare(lab, options, subject, checkouts)])
     report.table(title, ["Work", "CPU, µs", "Change", "p50, ms", "Change"], rows)
     rows = []
     for label, times, measure, *arguments in _figures(lab):

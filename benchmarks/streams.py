@@ -18,7 +18,7 @@ async def idle_streams(lab, options):
     rows = []
     for store in lab.stores:
         for binding in ("gRPC", "HTTP+JSON"):
-            shared = await on_fresh_server(lab, fan_out, binding, store)
+            shared = (await on_fresh_server(lab, fan_out, binding, store)).cpu / (READERS * CHUNKS)
             each = await on_fresh_server(lab, hold_idle, binding, store)
             rows.append([f"{binding}, {store}", number(each / 1000), micros(shared)])
     header = [
@@ -57,17 +57,19 @@ async def hold_idle(server, sender, reader):
     return each
 
 
-async def fan_out(server, sender, reader):
+async def fan_out(server, sender, reader, readers=READERS):
+    """A sample of one call, in which each reader gets all the chunks."""
     task_id, held = (await sender.send("ask")).id, []
 
     async def subscribe():
         held.append(await reader.subscribe(task_id))
 
-    await apply_load(subscribe, server.cpu_seconds, calls=READERS)
-    before = server.cpu_seconds()
-    reading = [reader.read_chunks(stream, CHUNKS) for stream in held]
-    await asyncio.gather(sender.send(f"chunks {CHUNKS}", task_id), *reading)
-    return (server.cpu_seconds() - before) / (READERS * CHUNKS)
+    async def deliver():
+        reading = [reader.read_chunks(stream, CHUNKS) for stream in held]
+        await asyncio.gather(sender.send(f"chunks {CHUNKS}", task_id), *reading)
+
+    await apply_load(subscribe, server.cpu_seconds, calls=readers)
+    return await apply_load(deliver, server.cpu_seconds, concurrency=1)
 
 
 async def replicas(lab, options):
