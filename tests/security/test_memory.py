@@ -73,6 +73,11 @@ def test_a_weight_is_no_less_than_the_memory_that_parsing_takes(content):
     assert 0.9 * taken <= weigh(parsed, wire) <= 5 * taken
 
 
+def test_a_weight_covers_json_escapes():
+    escaped = Message(parts=[{"text": "\x01" * 20_000}])
+    assert weigh(escaped, escaped.SerializeToString()) >= 120_000
+
+
 @pytest.mark.parametrize("parts", [1, 100])
 @pytest.mark.parametrize("text", ["plain", "\x01", 'é"\n😀\\', "日本語"])
 def test_text_weighs_what_it_takes_as_json(text, parts):
