@@ -33,6 +33,7 @@ def encode(record: Record) -> bytes:
 @lru_cache(maxsize=1024)
 def field_head(number: int, length: int) -> bytes:
     """What protobuf writes before a field's content of this length. `number` is at most 15."""
+    # Not by protobuf, which is slower: callers' messages vary in length, and so miss the cache.
     head = [number << 3 | 2]
     while length >= 0x80:
         head.append(length & 0x7F | 0x80)
